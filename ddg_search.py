@@ -585,14 +585,15 @@ def _is_duckduckgo(url: str) -> bool:
 
 def _usable_row(raw: Mapping[str, Any]) -> Row | None:
     title, href, body, date = (str(raw.get(key) or "") for key in ("title", "href", "body", "date"))
-    row = Row(title=_one_line(title), href=_one_line(href).replace(" ", "%20"), body=_one_line(body))
+    marks = "\u200e\u200f"  # of direction: right-to-left text needs them in an application's own display
+    row = Row(title=_one_line(title, marks), href=_one_line(href).replace(" ", "%20"), body=_one_line(body, marks))
     if day := _iso_date(date):
         row["date"] = day
     try:
         _wire_url(row["href"])
     except ValueError:
         return None
-    return row if row["title"] else None
+    return row if _one_line(title) else None
 
 
 def _new_listing(query: str, rows: list[Row]) -> _Listing:
@@ -1288,7 +1289,7 @@ _UNPRINTABLE = (
 )
 
 
-def _printable(text: str) -> str:
+def _printable(text: str, keep: str = "") -> str:
     """Text that is only text in a terminal or a prompt."""
 
     def replacement(match: re.Match[str]) -> str:
@@ -1303,13 +1304,13 @@ def _printable(text: str) -> str:
         if char in "\ufe0e\ufe0f":
             emoji = attached or before in "©®" or text.startswith("\u20e3", at + 1)
             return char if emoji and not selector else ""
-        return ""
+        return char if char in keep else ""
 
     return text if text.isascii() and text.isprintable() else re.sub(_UNPRINTABLE, replacement, text)
 
 
-def _one_line(text: str) -> str:
-    return " ".join(_printable(text.replace("\n", " ")).split())
+def _one_line(text: str, keep: str = "") -> str:
+    return " ".join(_printable(text.replace("\n", " "), keep).split())
 
 
 def _normalize(form: Literal["NFC", "NFKD"], text: str) -> str:
@@ -1352,11 +1353,11 @@ class _Parser(HTMLParser):
     OPAQUE = frozenset("script style title textarea iframe noembed noframes xmp".split())
 
     def parse(self, html: str) -> None:
-        self.unclosed: set[str] = set()
+        self.searched: dict[str, int] = {}  # how far each tag's end was sought in vain; twice is quadratic
         html = html.replace("\0", "").removeprefix("\ufeff")
         if "\r" in html:
             html = html.replace("\r\n", "\n").replace("\r", "\n")
-        html = re.sub(r"&#0*(\d{8})\d+|&#0{8}", lambda run: f"&#{run[1] or 0}", html)  # int() has a limit
+        html = re.sub(r"&#(\d{9,})", lambda run: "&#0" + run[1].lstrip("0")[:8], html)  # int() has a limit
         self.feed(html + "\n")  # close() is quadratic in older releases; a line end flushes as well
 
     def on_start(self, tag: str, attrs: str) -> None:
@@ -1403,12 +1404,12 @@ class _Parser(HTMLParser):
 
     def _pass_over(self, tag: str, attrs: str, start: int) -> int:
         """Where parsing resumes after an opaque element; 0 if it must be parsed after all."""
-        if tag in self.unclosed or (tag in ("svg", "math") and attrs.endswith("/")):
+        if start <= self.searched.get(tag, 0) or (tag in ("svg", "math") and attrs.endswith("/")):
             return 0
         end = _closing_tag(tag).search(self.rawdata, start)
         if end and self.on_opaque(tag, attrs, self.rawdata[start : end.start()]):
             return end.end()
-        self.unclosed.add(tag)  # searching again for each such tag would be quadratic
+        self.searched[tag] = end.start() if end else len(self.rawdata)
         return len(self.rawdata) if tag in ("script", "style") else 0
 
 
@@ -1548,7 +1549,7 @@ _UNSHOWN_CLASSES = frozenset(
     "sr-only visually-hidden visuallyhidden screen-reader-text headerlink hash-link mw-editsection".split()
     + "footnote-reference footnote-ref noprint linenos lineno linenumber line-numbers-rows".split()
 )
-_GUTTER_CLASSES = frozenset("gutter line-number line-numbers ln lnt hljs-ln-numbers blob-num".split())
+_GUTTER_CLASSES = frozenset("gutter line-number ln lnt hljs-ln-numbers blob-num".split())
 _MAYBE_UNSHOWN = re.compile(r"hidden|none|sr-only|screen-reader|headerl|hash-l|editsec|note-ref|noprint|line-?n")
 _MAX_DEPTH = 256
 _LINE_BREAK = "\0"  # stands for <br> until white space is collapsed; the parser strips it from its input
@@ -1602,6 +1603,15 @@ def _is_unshown(source: str) -> bool:
     )
 
 
+def _is_gutter(attrs: str) -> bool:
+    return not _GUTTER_CLASSES.isdisjoint(_attributes(attrs).get("class", "").split()) if attrs else False
+
+
+def _code_block(code: str, language: str, box: _Box) -> _Block:
+    fence = _backticks(code, 3)
+    return _Block("pre", code, f"{fence}{language}\n{code}\n{fence}", box, 0, "")
+
+
 def _formula(attrs: str, source: str) -> str:
     tex = re.search(r"<annotation[^<>]{0,80}x-tex[^<>]{0,80}>([^<]*)", source)
     spelled = re.sub(r"<[^<>]*>", " ", source.partition("<annotation")[0])
@@ -1624,9 +1634,9 @@ def _code_language(*sources: str) -> str:
     return next((name for name in names if name not in ("default", "none", "plaintext")), "")
 
 
-def _span(attrs: dict[str, str], name: str) -> int:
-    value = attrs.get(name, "").strip()
-    return max(int(value), 1) if value.isdecimal() and len(value) < 7 else 1
+def _number(attrs: str, name: str, default: int) -> int:
+    value = _attributes(attrs).get(name, "").strip() if name in attrs.lower() else ""
+    return int(value) if value.isdecimal() and len(value) < 10 else default
 
 
 def _grid(rows: list[list[tuple[_Box, str]]]) -> list[list[str]] | None:
@@ -1636,10 +1646,10 @@ def _grid(rows: list[list[tuple[_Box, str]]]) -> list[list[str]] | None:
     for y, row in enumerate(rows):
         x = 0
         for cell, text in row:
-            attrs = _attributes(cell.attrs) if "span" in cell.attrs.lower() else {}
             while x in places[y]:
                 x += 1
-            width, height = min(_span(attrs, "colspan"), 50), min(_span(attrs, "rowspan"), len(rows) - y)
+            width = min(_number(cell.attrs, "colspan", 1) or 1, 50)
+            height = min(_number(cell.attrs, "rowspan", 1) or len(rows), len(rows) - y)
             if len(row) == 1 and not places[y]:
                 width = 1  # a subheading across the table
             allowance -= width * height * (len(text) + 1)
@@ -1676,19 +1686,30 @@ def _table_text(rows: list[list[_Box]], blocks: list[_Block], markdown: bool) ->
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *body])
 
 
-def _holds_data(table: _Box, rows: list[list[_Box]], blocks: list[_Block]) -> bool:
+def _holds_data(cells: list[_Box], inside: list[_Block]) -> bool:
     """Whether a table holds values, as opposed to laying out a page."""
-    cells = [cell for row in rows for cell in row]
-    inside = blocks[table.first : table.end]
-    if len(rows) < 2 or "presentation" in table.attrs or any(block.kind == "grid" for block in inside):
-        return False
-    if sum(cell.end - cell.first for cell in cells) < len(inside):
-        return False  # text between the cells would be lost
     headed = sum(cell.tag == "th" for cell in cells) > 1
-    most_blocks, most_chars = (20, 3000) if headed else (4, 400)
+    most_blocks, most_chars, foreign = (20, 3000, ["grid"]) if headed else (4, 400, ["grid", "pre", "h1", "h2"])
     return all(cell.end - cell.first <= most_blocks for cell in cells) and all(
-        len(block.text) <= most_chars and (headed or block.kind not in ("pre", "h1", "h2")) for block in inside
+        len(block.text) <= most_chars and block.kind not in foreign for block in inside
     )
+
+
+def _table_block(table: _Box, rows: list[list[_Box]], blocks: list[_Block], first: int) -> _Block | None:
+    """One block in place of `blocks[first:]`, if the table holds values or numbered lines of code."""
+    cells = [cell for row in rows for cell in row]
+    if not 0 < len(blocks) - first <= sum(cell.end - cell.first for cell in cells):
+        return None  # there is no text, or text between the cells would be lost
+    if all(len(row) == 2 and _is_gutter(row[0].attrs) for row in rows):
+        if len(rows) == 1:
+            return _Block("pre", blocks[-1].text, blocks[-1].markdown, table, 0, "")
+        lines = ("".join(block.text for block in blocks[line.first : line.end]) for _, line in rows)
+        return _code_block("\n".join(lines), _code_language(table.attrs), table)
+    if len(rows) < 2 or "presentation" in table.attrs or not _holds_data(cells, blocks[first:]):
+        return None
+    text, markdown = (_table_text(rows, blocks, markdown) for markdown in (False, True))
+    linked = sum(block.linked for block in blocks[first:])
+    return _Block("grid", text, markdown, table, linked, "") if text and markdown else None
 
 
 class _BlockParser(_Parser):
@@ -1717,6 +1738,7 @@ class _BlockParser(_Parser):
         self.run: list[str] = []
         self.marks: list[tuple[int, int, str]] = []  # spans of `run`: code, or a link and its target
         self.linked = 0
+        self.seam = 0  # where in `run` an inline element last ended
         self.lead = self.inline = ""
         self.parse(html)
         self._close_down_to(1)
@@ -1729,6 +1751,8 @@ class _BlockParser(_Parser):
         elif self.run or self.code or not data.isspace():
             if not self.run:
                 self.lead = self.inline
+            elif self.seam == len(self.run) and self._is_new_word(data[0]):
+                self.run[-1] += " "
             self.run.append(data)
             if self.link:
                 self.linked += len(data.strip())
@@ -1736,10 +1760,10 @@ class _BlockParser(_Parser):
     def on_start(self, tag: str, attrs: str) -> None:
         if tag in _BOX_TAGS:
             self._start_box(tag, attrs)
-        elif tag in _VOID_TAGS and tag not in _NOTED_TAGS:
-            pass
         elif tag in _NOTED_TAGS:
             self._start_noted(tag, attrs)
+        elif tag in _VOID_TAGS:
+            return
         elif attrs and self._hides(attrs):
             self.unshown = self._push(tag, attrs)
         else:
@@ -1756,13 +1780,15 @@ class _BlockParser(_Parser):
                 self._close_implied({tag}, () if tag == "table" else ("table",))
         elif tag == "a":
             self._end_link()
-        elif tag in _BOX_TAGS and not (self.code or self.unshown):
-            self._flush()
+        elif tag in _BOX_TAGS:
+            self._end_paragraph()
+        if tag in ("a", "span", "time"):
+            self.seam = len(self.run)
 
     def on_opaque(self, tag: str, attrs: str, source: str) -> bool:
         if tag == "nav":  # menus hold a third of a page's tags, unless a lost end tag lets one run on
-            self._flush()
-            return not re.search(r"<(?:main|h1|MAIN|H1)", source)
+            self._end_paragraph()
+            return not re.search(r"<(?i:nav|main|h1)", source)
         if tag == "script" and "ld+json" in attrs.lower():
             self.json_ld.append(source)
         elif tag == "title":
@@ -1773,10 +1799,16 @@ class _BlockParser(_Parser):
             self.scripted = True
         return True
 
+    def _is_new_word(self, first: str) -> bool:
+        """Whether text that abuts the previous element is kept apart from it by styling alone."""
+        last = self.run[-1][-1:]
+        in_code = self.code or self.depths["code"]
+        return not in_code and (last.islower() or last.isdigit()) and (first.isupper() or first in "$€£")
+
     def _hides(self, attrs: str) -> bool:
         if self.unshown or self.reveal:
             return False
-        if self.code and not _GUTTER_CLASSES.isdisjoint(re.findall(r"[\w-]+", attrs)):
+        if self.code and _is_gutter(attrs):
             return True
         return _MAYBE_UNSHOWN.search(attrs.lower()) is not None and _is_unshown(attrs)
 
@@ -1791,8 +1823,7 @@ class _BlockParser(_Parser):
         if tag == "br":
             self._break_line()
         elif tag == "hr":
-            if not (self.code or self.unshown):
-                self._flush()
+            self._end_paragraph()
         elif tag in ("meta", "base", "body", "html"):
             self._note_metadata(tag, attrs)
         elif self._hides(attrs) or (tag in _UNSHOWN_TAGS and self._hides_by_tag(tag, attrs)):
@@ -1872,16 +1903,19 @@ class _BlockParser(_Parser):
         if box.tag == "pre":
             self.code = box
         elif box.tag == "ol":
-            box.number = _span(_attributes(box.attrs), "start") - 1
+            box.number = _number(box.attrs, "start", 1) - 1
         elif box.tag == "li":
             if box.parent.tag == "ol":
-                box.number = box.parent.number = box.parent.number + 1
+                box.number = box.parent.number = _number(box.attrs, "value", box.parent.number + 1)
         elif box.tag == "table":
             self.tables.append([[]])
         elif self.tables and box.tag == "tr":
             self.tables[-1].append([])
         elif self.tables:
-            self.tables[-1][-1].append(box)
+            row = self.tables[-1][-1]
+            row.append(box)
+            if len(row) == 2 and _is_gutter(row[0].attrs):
+                self.code = box
 
     def _close_implied(self, tags: Container[str], fences: Container[str]) -> None:
         for depth in range(len(self.stack) - 1, 0, -1):
@@ -1938,20 +1972,24 @@ class _BlockParser(_Parser):
             power = f"^{text}" if re.fullmatch(r"[-−+]?[\w.]+", text) else f"^({text})"
             self.run[start:] = [power] + [""] * (len(self.run) - start - 1)
 
+    def _end_paragraph(self) -> None:
+        if not (self.code or self.unshown):
+            self._flush()
+
     def _end_code_line(self) -> None:
         if self.run and not self.run[-1].endswith("\n"):
             self.run.append("\n")
 
     def _flush_code(self, element: _Box) -> None:
-        code = "".join(self.run).replace(_LINE_BREAK, "\n").replace("\xa0", " ").strip("\n").rstrip()
+        code = "".join(self.run).replace(_LINE_BREAK, "\n").replace("\xa0", " ").rstrip()
+        code = code[code.rfind("\n", 0, len(code) - len(code.lstrip())) + 1 :]  # without leading blank lines
         numbers = code.split() if self.depths["td"] else []
         if code and not (numbers and numbers == [str(n + 1) for n in range(len(numbers))]):
             outer = element.parent
             language = _code_language(self.lead, element.attrs, outer.attrs, outer.parent.attrs)
-            fence = _backticks(code, 3)
-            self.blocks.append(_Block("pre", code, f"{fence}{language}\n{code}\n{fence}", self.box, 0, ""))
+            self.blocks.append(_code_block(code, language, self.box))
         self.code = None
-        self.run, self.marks, self.linked = [], [], 0
+        self.run, self.marks, self.linked, self.seam = [], [], 0, 0
 
     def _flush(self) -> None:
         text = _collapse("".join(self.run))
@@ -1960,7 +1998,7 @@ class _BlockParser(_Parser):
             self.blocks.append(_Block(self.box.tag, text, markdown, self.box, self.linked, self.lead))
         if self.link:
             self.link = (self.link[0], self.link[1], 0)
-        self.run, self.marks, self.linked = [], [], 0
+        self.run, self.marks, self.linked, self.seam = [], [], 0, 0
 
     def _marked_up(self) -> str:
         run = self.run
@@ -1977,17 +2015,11 @@ class _BlockParser(_Parser):
 
     def _end_table(self, table: _Box) -> None:
         rows = [row for row in self.tables.pop() if row]
-        caption = table.first < table.end and self.blocks[table.first].kind == "caption"
-        body = _Box("table", table.attrs, table, table.first + caption)
-        body.end = table.end
-        if not _holds_data(body, rows, self.blocks):
-            return
-        text, markdown = (_table_text(rows, self.blocks, markdown) for markdown in (False, True))
-        if text and markdown:
-            linked = sum(block.linked for block in self.blocks[body.first :])
-            self.blocks[body.first :] = [_Block("grid", text, markdown, table, linked, "")]
+        first = table.first + (table.first < table.end and self.blocks[table.first].kind == "caption")
+        if block := _table_block(table, rows, self.blocks, first):
+            self.blocks[first:] = [block]
             table.end = len(self.blocks)
-            while self.boxes and self.boxes[-1].first >= body.first:
+            while self.boxes and self.boxes[-1].first >= first:
                 self.boxes.pop()
 
 
@@ -2012,119 +2044,130 @@ def _resolve(base: str, href: str) -> str:
 #   says ...   among the first words of a short block
 #   under ...  in the nearest short heading above
 _WEIGHTS = """
-any block                  0.16  -1.50
-very short                -0.95  -0.51
-short                     -0.48  -0.41
-long                       0.50   0.26
-share of the text         -3.30  -1.00
-link text                 -1.72  -1.24
-linked heading             1.34   0.98
-ends a sentence            0.86   0.55
-ends in an ellipsis       -2.04  -1.64
-long with no stops        -0.96  -0.71
-has a date                -1.15  -0.53
-has separators            -1.41  -1.07
-occurs twice              -1.29  -0.78
-occurs often              -0.47  -0.46
-repeats a long block      -1.33  -0.68
-words of the title         0.36   0.30
-is the description         0.31   1.36
-is the headline           -2.85  -0.28
-before the headline       -1.82  -0.53
-prose since headline      -0.13  -0.75
-shares box with headline   1.33  -0.93
-position                  -2.20  -0.07
-before all prose          -1.42  -0.35
-after all prose           -1.40  -0.04
-amount of page prose      -3.27  -0.90
-prose among siblings       3.25  -1.25
-prose in section          -0.12  -0.47
-one of many cards          2.27  -0.10
-in a priced card           0.03  -0.05
-outside named body        -3.37   0.23
-outside the json-ld       -1.75  -1.08
-first score                0.00  -0.12
-below the best score       0.00  -1.54
-previous score             0.00   1.01
-next score                 0.00   1.28
-heads content              0.00   1.36
-content in region          0.00   1.18
-outside the core           0.00  -1.65
-outside the bulk           0.00  -1.06
-inside the best box        0.00   1.76
-near the content's end     0.00  -1.44
-score of lookalikes        0.00   2.74
-content in lookalikes      0.00   3.00
-wrapped in clutter        -1.66  -0.65
-is a paragraph             1.18   0.16
-is a heading               1.08   0.26
-is a list item             1.16  -0.04
-is code                    1.06   0.71
-is a table                 0.81   0.95
-in footer                 -3.45  -0.86  <footer> footer contentinfo colophon foot
-in header                 -0.96   0.17  <header> header masthead topbar announcement
-in menu                   -1.68  -0.11  <nav> <menu> nav navbar navigation menu submenu megamenu breadcrumb dropdown
+any block                  0.38  -1.19
+very short                -0.99  -0.56
+short                     -0.44  -0.21
+long                       0.53   0.05
+share of the text         -3.17  -1.20
+link text                 -1.62  -0.53
+linked heading             1.40   0.71
+ends a sentence            0.84   0.45
+ends in an ellipsis       -1.90  -1.29
+long with no stops        -0.90  -0.79
+has a date                -1.09  -0.64
+has separators            -1.50  -0.99
+all capitals              -1.82  -1.16
+occurs twice              -1.06  -0.71
+occurs often              -0.60  -0.68
+repeats a long block      -1.31  -0.60
+words of the title         0.35   0.20
+is the description         0.33   1.35
+is the headline           -2.85  -0.17
+before the headline       -1.62  -0.59
+prose since headline      -0.27  -0.80
+shares box with headline   1.10  -0.77
+position                  -2.06  -0.16
+before all prose          -1.36  -0.52
+after all prose           -1.40  -0.01
+amount of page prose      -3.06  -0.35
+prose among siblings       3.21  -1.99
+prose in section          -0.09  -0.33
+one of many cards          2.23  -0.50
+in a priced card           0.02  -0.04
+outside named body        -3.41   0.70
+outside the json-ld       -1.83  -0.84
+outside own article       -3.63  -1.12
+outside main              -2.44  -0.78
+far down a thread          0.62  -0.40
+post in a thread           0.75  -0.57
+repeated in a thread      -1.43  -0.99
+first score                0.00   0.13
+below the best score       0.00  -1.36
+previous score             0.00   1.36
+next score                 0.00   1.35
+heads content              0.00   1.40
+content in region          0.00   1.40
+outside the core           0.00  -1.02
+outside the bulk           0.00  -0.72
+inside the best box        0.00   1.74
+near the content's end     0.00  -1.08
+outside the story          0.00  -1.87
+nested in the story        0.00  -1.23
+opens the story            0.00   1.22
+short in a story           0.00  -1.36
+link in a story            0.00  -2.14
+score of lookalikes        0.00   2.67
+content in lookalikes      0.00   2.86
+wrapped in clutter        -1.60  -0.53
+is a paragraph             1.22   0.16
+is a heading               1.10   0.31
+is a list item             1.30   0.06
+is code                    1.04   0.72
+is a table                 0.79   0.70
+in footer                 -3.20  -0.80  <footer> footer contentinfo colophon foot
+in header                 -0.85  -0.05  <header> header masthead topbar announcement
+in menu                   -1.67  -0.11  <nav> <menu> nav navbar navigation menu submenu megamenu breadcrumb dropdown
                                         pagination pager toolbar flyout drawer offcanva navbox
-in contents                0.42   0.25  toc
-in sidebar                -1.21  -0.02  <aside> aside sidebar complementary rail side secondary
-in widget                 -1.30  -0.75  widget textwidget
-in overlay                -2.61  -1.05  <dialog> dialog modal popup overlay popover tooltip lightbox toast
-in consent                -5.27  -1.19  cookie consent gdpr onetrust ot cmplz privacy cky ccpa
-in small print            -3.42  -0.64  disclaimer disclosure legal copyright footnote term affiliate
-in comments               -4.34  -0.73  comment disqu respond reply kommentar commentlist
-in reviews                -1.39  -0.35  review yotpo okendo jdgm rating
-in related                -1.03  -0.55  related recommended recommendation popular trending similar upsell crosssell
+in contents                0.32   0.09  toc
+in sidebar                -1.12   0.18  <aside> aside sidebar complementary rail side secondary
+in widget                 -1.25  -0.40  widget textwidget
+in overlay                -2.28  -0.60  <dialog> dialog modal popup overlay popover tooltip lightbox toast
+in consent                -4.29  -1.28  cookie consent gdpr onetrust ot cmplz privacy cky ccpa
+in small print            -2.94  -0.93  disclaimer disclosure legal copyright footnote term affiliate
+in comments               -3.86  -0.06  comment disqu respond reply kommentar commentlist
+in reviews                -1.46  -0.17  review yotpo okendo jdgm rating
+in related                -1.26  -0.45  related recommended recommendation popular trending similar upsell crosssell
                                         recirc outbrain taboola suggested latest recent readmore more next prev previou
-in teaser                 -0.08  -0.06  teaser excerpt thumbnail thumb
-in promotion              -0.70   0.09  ad advert advertisement sponsor sponsored promo promotion banner cta dfp
-in signup                 -2.10  -0.78  newsletter subscribe subscription signup optin login register paywall donate
-in form                   -1.01  -0.25  <form> <fieldset> form search input
-in sharing                -1.46  -0.51  share sharing social sharedaddy follow print like
-in byline                 -1.66   0.19  author byline bio meta metadata date time published timestamp dateline
-in tags                    0.10  -0.07  tag categorie topic keyword
-in caption                -2.65  -0.82  <figcaption> caption credit
-in figure                 -0.27  -0.71  <figure> figure image img photo gallery video player media
-in carousel               -1.10  -0.04  carousel slider slide swiper slick
-in signature              -2.57  -1.80  signature
-in profile                 0.04   0.25  profile user avatar member reaction vote
-in quotation               1.69   0.75  <blockquote> quote
-in shopping               -1.23  -0.07  cart shipping delivery filter facet sort wishlist checkout payment
-in concealed              -0.49  -0.27  hidden hide none invisible mobile fixed sticky
-in button                 -0.47  -0.16  btn button action control
-in notice                 -0.74   0.51  alert notice error notification feedback
-in summary                 0.22   0.58  summary subtitle standfirst dek subhead lead intro
-in description             0.41   0.48  description desc overview spec specification feature detail
-in text                    0.09  -0.15  prose richtext rte wysiwyg markdown formatted paragraph body text
-in content                 0.10   0.05  content
-in post                   -0.21  -0.21  post entry message answer postbody
-in product                -0.41  -0.06  product
-in questions               0.08   0.05  faq accordion <details>
-in recipe                  2.68   1.50  recipe ingredient instruction
-in hero                   -0.03   0.71  hero
-in card                    0.09  -0.08  card tile item
-in main                    1.04   0.67  <main>
-in article                -0.76  -0.07  <article>
-in section                -0.13  -0.01  <section>
-in list                    0.70   0.50  <ul> <ol>
-in table                   0.38   0.28  <table>
-in definitions            -0.73  -0.26  <dl>
-says legal                -1.15  -0.68  cookies cookie privacy consent reserved copyright © terms disclaimer affiliate
+in teaser                  0.15  -0.42  teaser excerpt thumbnail thumb
+in promotion              -0.78   0.04  ad advert advertisement sponsor sponsored promo promotion banner cta dfp
+in signup                 -2.08  -0.63  newsletter subscribe subscription signup optin login register paywall donate
+in form                   -1.16  -0.49  <form> <fieldset> form search input
+in sharing                -1.50  -0.29  share sharing social sharedaddy follow print like
+in byline                 -1.61   0.24  author byline bio meta metadata date time published timestamp dateline
+in tags                    0.17   0.31  tag categorie topic keyword
+in caption                -2.65  -0.92  <figcaption> caption credit
+in figure                 -0.29  -0.71  <figure> figure image img photo gallery video player media
+in carousel               -1.00  -0.02  carousel slider slide swiper slick
+in signature              -2.65  -1.47  signature
+in profile                -0.19   0.44  profile user avatar member reaction vote
+in quotation               1.74   1.24  <blockquote> quote
+in shopping               -1.20   0.01  cart shipping delivery filter facet sort wishlist checkout payment
+in concealed              -0.44  -0.23  hidden hide none invisible mobile fixed sticky
+in button                 -0.42  -0.14  btn button action control
+in notice                 -0.75   0.47  alert notice error notification feedback
+in summary                 0.14   0.75  summary subtitle standfirst dek subhead lead intro
+in description             0.37   0.31  description desc overview spec specification feature detail
+in text                    0.06  -0.06  prose richtext rte wysiwyg markdown formatted paragraph body text
+in content                 0.15   0.14  content
+in post                   -0.73  -0.17  post entry message answer postbody
+in product                -0.40  -0.02  product
+in questions               0.16  -0.26  faq accordion <details>
+in recipe                  2.55   1.34  recipe ingredient instruction
+in hero                   -0.04   0.46  hero
+in card                    0.06  -0.18  card tile item
+in main                    1.13   0.04  <main>
+in article                -0.74  -0.34  <article>
+in section                -0.18  -0.12  <section>
+in list                    0.62   0.62  <ul> <ol>
+in table                   0.41   0.30  <table>
+in definitions            -0.76  -0.18  <dl>
+says legal                -1.16  -0.62  cookies cookie privacy consent reserved copyright © terms disclaimer affiliate
                                         commission trademarks datenschutz datenschutzerklärung impressum javascript
                                         browser recaptcha
-says join                 -1.61  -0.99  subscribe newsletter newsletters inbox sign login log register unsubscribe
+says join                 -1.65  -1.05  subscribe newsletter newsletters inbox sign login log register unsubscribe
                                         abonnieren anmelden email
-says share                -1.10  -0.72  share tweet facebook twitter pinterest linkedin instagram whatsapp follow teilen
-says more                 -0.56  -0.56  more related also click next previous view mehr weiterlesen lesen auch
-says byline               -0.70  -0.39  posted published updated ago min tags tagged filed category categories comments
+says share                -1.10  -0.79  share tweet facebook twitter pinterest linkedin instagram whatsapp follow teilen
+says more                 -0.50  -0.55  more related also click next previous view mehr weiterlesen lesen auch
+says byline               -0.81  -0.48  posted published updated ago min tags tagged filed category categories comments
                                         reply author veröffentlicht kommentare kommentar autor schlagwörter
-says credit               -1.53  -1.24  photo image images credit getty source foto bild quelle advertisement anzeige
-says shop                 -1.33  -0.18  cart shipping checkout delivery orders sale stock
-says we                   -0.69  -0.28  us our we please
-under related             -1.15  -0.55  related recommended popular trending latest recent similar also more like viewed
+says credit               -1.60  -1.29  photo image images credit getty source foto bild quelle advertisement anzeige
+says shop                 -1.01  -0.42  cart shipping checkout delivery orders sale stock
+says we                   -0.60  -0.37  us our we please
+under related             -1.20  -0.62  related recommended popular trending latest recent similar also more like viewed
                                         ähnliche mehr weitere auch
-under comments            -1.98  -0.09  comments comment responses reply reviews kommentare kommentar
-under about               -1.22  -0.35  about author contact subscribe newsletter share
-under facts                1.22   0.08  description features specifications specs details overview
+under comments            -1.92  -0.18  comments comment responses reply reviews kommentare kommentar
+under about               -1.30  -0.45  about author contact subscribe newsletter share
+under facts                1.11  -0.01  description features specifications specs details overview
 """
 # Text under these clues hardly counts as prose when the page's shape is measured.
 _CLUTTER = frozenset(
@@ -2176,6 +2219,8 @@ _NAMING = re.compile(r"""(?:class|id|role|itemprop|itemtype|aria-label)\s*=\s*("
 @functools.lru_cache(maxsize=4096)
 def _name_clues(tag: str, attrs: str) -> frozenset[str]:
     """What an element's names suggest: its clues, and "thread" and "body", which have no weight."""
+    if tag in _HEADINGS or tag == "dt" or (tag == "section" and "class" not in attrs and "comments" not in attrs):
+        attrs = attrs.replace(" id=", " ")  # such an id only repeats the heading, whatever its subject
     names = " ".join(_NAMING.findall(attrs))
     words = " ".join(re.findall(r"[A-Z]?[a-z]{2,}|[A-Z]{3,}", names)).lower() + " "
     clues = _clues("in", [f"<{tag}>", *words.replace("s ", " ").split()])
@@ -2219,7 +2264,12 @@ class _Outline:
             for size, link, copies in zip(self.sizes, self.links, self.copies)
         ]
         self.names = {box: _name_clues(box.tag, box.attrs[:600]) for box in [*page.boxes, page.root]}
-        self.clues = self._container_clues(_Totals(prose), url)
+        self.types = " ".join(str(node.get("@type")) for node in json_ld)
+        self.is_thread = self._looks_like_thread(_Totals(prose), url or page.meta.get("og:url", ""))
+        self.is_manual = not self.is_thread and any(
+            block.kind == "pre" or (block.kind == "dt" and "(" in block.text) for block in page.blocks
+        )
+        self.clues = self._container_clues(_Totals(prose))
         self.prose_sizes = [
             size * (0.1 if not _CLUTTER.isdisjoint(clues) else 0.25 if "wrapped in clutter" in clues else 1)
             for size, clues in zip(prose, self.clues)
@@ -2237,22 +2287,20 @@ class _Outline:
         first_rank = [index for index in headings if self.blocks[index].kind == "h1"]
         return max(first_rank or [index for index in headings if likeness(index) > 0.4], key=likeness, default=-1)
 
-    def _is_thread(self, prose: _Totals, url: str) -> bool:
-        types = " ".join(str(node.get("@type")) for node in self.json_ld)
+    def _looks_like_thread(self, prose: _Totals, url: str) -> bool:
         return bool(
-            re.search("DiscussionForum|QAPage", types)
+            re.search("DiscussionForum|QAPage", self.types)
             or re.search(r"(?i)\b(?:forums?|community|boards?)\b", self.page.meta.get("<title>", "")[-40:])
             or re.search(r"forum|/(?:threads?|discussions?|comments|questions)/|viewtopic|showthread", url)
             or any("thread" in clues and prose.within(box) > prose.all / 2 for box, clues in self.names.items())
         )
 
-    def _container_clues(self, prose: _Totals, url: str) -> list[frozenset[str]]:
-        thread = self._is_thread(prose, url or self.page.meta.get("og:url", ""))
+    def _container_clues(self, prose: _Totals) -> list[frozenset[str]]:
         inherited: dict[_Box, frozenset[str]] = {self.page.root: frozenset()}
         for box in reversed(self.page.boxes):
             own, outer = self.names[box], inherited[box.parent]
-            if thread:
-                own -= {"in comments"}
+            if self.is_thread and "in comments" in own:
+                own = own - {"in comments"} | {"in post"}
             holds_headline = box.first <= self.headline < box.end
             if own and (prose.within(box) > prose.all * 0.5 or self.text.within(box) > self.text.all * 0.6):
                 # Wrappers have names like "has-sidebar", so little is read into the name of a large box.
@@ -2324,6 +2372,8 @@ def _text_features(outline: _Outline) -> _Features:
         "long with no stops": [len(t) > 100 and not (end or ". " in t or ", " in t) for t, end in zip(texts, ends)],
         "has a date": [len(text) < 100 and bool(dated(text)) for text in texts],
         "has separators": ["|" in text or " · " in text for text in texts],
+        "all capitals": [len(text) > 15 and text.isupper() for text in texts],
+        "repeated in a thread": [outline.is_thread and copies > 1 for copies in outline.copies],
         "occurs twice": [copies > 1 for copies in outline.copies],
         "occurs often": [copies > 3 for copies in outline.copies],
         "repeats a long block": [
@@ -2350,6 +2400,9 @@ def _place_features(outline: _Outline) -> _Features:
         if "body" in outline.names[box] and not in_body[box.first] and prose.within(box) > 0.15 * total:
             in_body[box.first : box.end] = [True] * (box.end - box.first)
     body_share = sum(itertools.compress(outline.prose_sizes, in_body)) / total
+    around_headline = (box for box in outline.page.boxes if box.first <= headline < box.end)
+    own_article = next((box for box in around_headline if box.tag == "article" and not outline.is_thread), outline.page.root)
+    mains = (box for box in outline.page.boxes if "in main" in outline.names[box])
     start = prose[headline] if headline >= 0 else total
     return {
         "is the headline": [index == headline for index in range(count)],
@@ -2364,6 +2417,10 @@ def _place_features(outline: _Outline) -> _Features:
         "prose in section": [(abs(prose.within(section)) / total) ** 0.5 for section in outline.section],
         "one of many cards": [math.log(cards) / 3 if cards else 0 for cards in outline.cards],
         "in a priced card": [n > 0 and prices.within(card) > 0 for card, n in zip(outline.card, outline.cards)],
+        "outside own article": outline.inside(own_article, 0, prose.within(own_article) / total),
+        "outside main": outline.inside(max(mains, key=outline.text.within, default=outline.page.root), 0, 1),
+        "far down a thread": [outline.is_thread * before / total for before in prose[:-1]],
+        "post in a thread": [outline.is_thread and "in post" in clues for clues in outline.clues],
         "outside named body": [0 if inside else body_share for inside in in_body],
     }
 
@@ -2393,6 +2450,9 @@ def _context_features(outline: _Outline, scores: list[float]) -> _Features:
     looks = [(block.kind, block.box.attrs[:40], block.box.parent.attrs[:40]) for block in outline.blocks]
     look_masses, look_sizes = _totals_by(looks, masses), _totals_by(looks, outline.sizes)
     following = [*chances[1:], 0]
+    # A story is a page whose content lies side by side in one box; there, less of the rest is wanted.
+    story_box, story_mass = max(_totals_by(outline.group, masses).items(), key=operator.itemgetter(1))
+    story = 0 if outline.is_thread else story_mass / content.all
     return {
         "first score": chances,
         "below the best score": [best_chance - chance for chance in chances],
@@ -2404,6 +2464,11 @@ def _context_features(outline: _Outline, scores: list[float]) -> _Features:
         "outside the bulk": outline.inside(bulk, 0, content.within(bulk) / text.within(bulk)),
         "inside the best box": outline.inside(best, best_fit),
         "near the content's end": [1 / (21 - 20 * so_far / content.all) for so_far in content[1:]],
+        "outside the story": outline.inside(story_box, 0, story),
+        "nested in the story": [story * (group is not story_box) for group in outline.group],
+        "opens the story": [story / (1 + before / 100) for before in content[:-1]],
+        "short in a story": [story * (size < 80) for size in outline.sizes],
+        "link in a story": [story * link for link in outline.links],
         "score of lookalikes": [look_masses[look] / look_sizes[look] for look in looks],
         "content in lookalikes": [(look_masses[look] / content.all) ** 0.5 for look in looks],
     }
@@ -2434,30 +2499,42 @@ def _follow_site_rule(outline: _Outline, keep: list[bool], wanted: str, unwanted
     if agreed <= 0.6 * sum(itertools.compress(outline.sizes, keep)):
         return keep
     return [
-        (kept and index == outline.headline) or bool(inside and (kept or _is_plain(outline, index)))
+        (kept and index == outline.headline) or bool(inside and (kept or (outline.links[index] < 0.8 and _is_plain(outline, index))))
         for index, (kept, inside) in enumerate(zip(keep, selected))
     ]
 
 
-def _is_plain(outline: _Outline, index: int) -> bool:
-    """Whether a block is ordinary text, with nothing in its markup that speaks against it."""
-    weights = _model().second
-    against = (name for name in outline.clues[index] if name.startswith("in ") and weights[name] < -0.5)
-    return outline.links[index] < 0.8 and not any(against)
+def _is_plain(outline: _Outline, index: int, shared: frozenset[str] = frozenset()) -> bool:
+    """Whether nothing in a block's markup speaks against it, but for the clues that it shares with content."""
+    weights = _model().first
+    return not any(name.startswith("in ") and weights[name] < -1 for name in outline.clues[index] - shared)
 
 
-def _keep_whole(outline: _Outline, keep: list[bool]) -> None:
-    """Fill the holes that a score would leave in running text, as a short line can matter most."""
-    kept = _Totals(map(operator.mul, keep, outline.sizes))
-    tiny_page = outline.text.all < 500
-    for index in range(len(keep) - 1, -1, -1):
-        block, section = outline.blocks[index], outline.section[index]
-        if keep[index] or not _is_plain(outline, index):
-            continue
-        if tiny_page:
-            keep[index] = True
-        elif block.kind in _PROSE_KINDS and (outline.copies[index] == 1 or outline.sizes[index] < 50):
-            keep[index] = kept.within(section) > 0.8 * outline.text.within(section)
+def _fill_holes(outline: _Outline, keep: list[bool]) -> None:
+    """Keep what the scores left out of running text, since a short line can be the one that matters."""
+    kept, blocks = _Totals(map(operator.mul, keep, outline.sizes)), outline.blocks
+    solid: dict[_Box, _Box | None] = {}  # the outermost box around each that is nearly all content
+    for box in [outline.page.root, *reversed(outline.page.boxes)]:
+        solid[box] = solid.get(box.parent) or (box if kept.within(box) > 0.8 * outline.text.within(box) else None)
+    last = -1
+    for index, block in enumerate(blocks):
+        if not keep[index] and last >= 0 and (around := solid[block.box]) and block.kind in _PROSE_KINDS:
+            link, copies, previous = outline.links[index], outline.copies[index], blocks[last].box
+            if kept[around.first] < kept[index] < kept[around.end]:
+                fits = outline.is_manual or (link < 0.8 and (copies == 1 or outline.sizes[index] < 50))
+            else:  # after the content's end, only what carries straight on
+                alike = not link and copies == 1 and block.box.attrs == previous.attrs
+                quiet = not any(clue.startswith("says") for clue in outline.clues[index])
+                fits = last == index - 1 and block.box.parent is previous.parent and block.kind not in _HEADINGS
+                fits = fits and (outline.is_manual or block.kind == "grid" or (alike and quiet))
+            keep[index] = fits and _is_plain(outline, index, outline.clues[last])
+        last = index if keep[index] else last
+
+
+def _wants_headline(outline: _Outline, keep: list[bool]) -> bool:
+    """A headline stands over its text, except in an article, where it is the page's title and not its body."""
+    is_article = outline.page.meta.get("og:type") == "article" or re.search("Article|Posting", outline.types)
+    return any(keep[outline.headline + 1 : outline.headline + 4]) and (outline.is_manual or not is_article)
 
 
 def _main_blocks(page: _BlockParser, json_ld: list[dict[str, Any]], url: str) -> list[_Block]:
@@ -2469,7 +2546,11 @@ def _main_blocks(page: _BlockParser, json_ld: list[dict[str, Any]], url: str) ->
     scores = _weigh(features, outline.clues, _model().second)
     bar = min(0, max(scores) - 1)  # on a page with no clear content, the best there is
     keep = [score > bar for score in scores]
-    _keep_whole(outline, keep)
+    if outline.text.all < 500:  # too small to have a shape
+        keep = [kept or (outline.links[i] < 0.8 and _is_plain(outline, i)) for i, kept in enumerate(keep)]
+    _fill_holes(outline, keep)
+    if outline.headline >= 0 and _wants_headline(outline, keep):
+        keep[outline.headline] = True
     for site, selectors in _SITE_SELECTORS.items():
         if site in url.lower() and _host_within(url, [site]):
             keep = _follow_site_rule(outline, keep, *selectors)
@@ -2702,13 +2783,19 @@ _GAP = "[…]"
 _GAP_COST = len(_GAP) + 4  # with the blank lines around it
 _LONGEST_PASSAGE = 1000
 _MAX_TERMS = 150
-_SENTENCE_END = r"""[.!?。！？।؟](?:(?<=[.!?])["”’)\]]* +(?![a-z])|(?<![.!?])[”」』]? *)"""
+_SENTENCE_END = r"""[.!?。！？।؟](?:(?<=[.!?])["”’)\]]* +|(?<![.!?])[”」』]? *)"""
+_ABBREVIATIONS = frozenset("Mr Mrs Ms Dr Prof St No Nr Fig vs al ca".split())
 _UNSPACED = r"\u2e80-\u9fff\uf900-\ufaff"  # Chinese and Japanese
+# Words that ask are rare in answers, so they would count for much. They are spelled as `_fold` leaves them.
 _STOP_WORDS = frozenset(
-    """a an and are as at be by can did do does for from has have how i in is it many much of on or that the
-    there this to was were what when where which who why with""".split()
+    """a an and are as at be by can did do does for from has have how i in is it many much of on or that the there
+    this to was were what when where which who why with wer wie wo wann warum welche welcher welches welchem welchen
+    viele que quien cual cuales cuando donde como cuantos cuantas qui quel quelle quand combien pourquoi qual quem che
+    chi quale ce cine cand unde cum cati cate ne nedir neydi kim kimdir hangi kac nasıl nerede neden gi nao ai bao nhieu
+    кто что где когда как какои какая какое какие каком какую сколько почему чем τι ποιοσ ποια ποιο ποτε ποσοι ποσα
+    ποσεσ πωσ ما ماذا متى اين كيف كم لماذا هو هي اي क्या कौन किस किसने कब कहाँ कहां कैसे कितने कितनी कितना क्यों""".split()
 )
-K = dict(k1=1.2, b=0.4, word=1.0, prev=0.3, next=0.15, para=0.3, head=0.3, doc=1.0, n=4, stem=5, wide=0.3, win=4, pair=0.5, gram=1.0, lenp=0.0, gp=0.5, ip=1.0, c1=.4, c2=.7, n2=4)
+K = {'k1': 1.2, 'b': 0.15, 'word': 0.25, 'prev': 0.3, 'next': 0.15, 'para': .8, 'ord':1,'pr':0,'un':0,'loc':0, 'head': 0.3, 'doc': 1.0, 'n': 4, 'wide': 0.3, 'win': 4, 'pair': 0.5, 'gram': 1.0, 'gp': 0.3, 'ip': 1.5, 'c1': 0.4, 'c2': 0.7, 'n2': 3, 'lead':0,'pl':.15,'end':0,'lp':.08,'tri':0,'sq':1}
 
 
 def _code_spans(text: str) -> Iterator[tuple[int, int, str]]:
@@ -2822,9 +2909,11 @@ class _Splitter:
             start = cut
 
     def _is_abbreviation(self, cut: int) -> bool:
-        word = self.text[max(cut - 7, 0) : cut - 2].rpartition(" ")[2]
-        short = (len(word) == 1 and word.isupper()) or word in ("Mr", "Mrs", "Dr", "St", "vs", "al", "e.g", "i.e", "Fig", "U.S")
-        return short and self.text[cut - 2] == "."
+        if self.text[cut - 2 : cut] != ". ":
+            return False
+        word = self.text[max(cut - 8, 0) : cut - 2].rpartition(" ")[2].rpartition(".")[2]
+        is_ordinal = (len(word) < 3 and word.isdigit()) or not word.strip("IVX")
+        return self.text[cut].islower() or len(word) == 1 or (K["ord"] and is_ordinal and word != "") or word in _ABBREVIATIONS
 
 
 _PUNCTUATION = b"!\"$%&'()*,-./:;<=>?@[\\]^`{|}~\t\n\r"  # not + # _, which are parts of names
@@ -2853,9 +2942,10 @@ def _terms(query: str) -> dict[str, float]:
             terms.update(dict.fromkeys((word[i : i + 4] for i in range(max(len(word) - 3, 1))), 0.3))
         else:
             n = K["n"] if word[0] < "\u0590" else K["n2"]
-            padded = f" {word} " if len(word) < 4 else f" {word}"
+            padded = f" {word} " if len(word) < 4 or K["end"] else f" {word}"
             parts = [padded[i : i + n] for i in range(max(len(padded) - n + 1, 1))]
             terms.update(dict.fromkeys(parts, K["gram"] / len(parts) ** K["gp"]))
+            if K["tri"] and len(word) > 3: terms.setdefault(f" {word[:2]}" if K["tri"]<0 else f" {word[:6]}", abs(K["tri"]))
             terms[f" {word} " if folded.isascii() or not re.search(f"[{_UNSPACED}]", folded) else word] = K["word"]
     for first, second in zip(words, words[1:]):
         terms.setdefault(f"{first[-4:]} {second[:4]}", K["pair"])
@@ -2871,15 +2961,20 @@ def _relevance(passages: list[_Passage], bodies: list[str], query: str) -> list[
     by_source = collections.defaultdict(float)
     sources = [p.source for p in passages]; paragraphs = [p.paragraph for p in passages]
     nsrc = sources[-1] + 1
-    W = K["win"]
+    W = K["win"]; NP=len(set(paragraphs))
     for term, weight in _terms(query).items():
         hits = [index for index, body in enumerate(folded) if term in body]
         if not hits:
             continue
         rarity = math.log(1 + (count - len(hits) + 0.5) / (len(hits) + 0.5))
+        pc = collections.Counter(paragraphs[i] for i in hits)
+        if K["pr"]: rarity = math.log(1 + (NP - len(pc) + 0.5) / (len(pc) + 0.5))*1.3
         weight *= rarity ** K["ip"] / 3 ** (K["ip"] - 1)
         for index in hits:
-            own[index] += weight
+            own[index] += weight / pc[paragraphs[index]]**K["loc"]
+        if K["un"]:
+            for index in {i+1 for i in hits}.difference(hits):
+                if index<count and paragraphs[index]==paragraphs[index-1]: own[index]+=weight*K["un"]
         for paragraph in {paragraphs[index] for index in hits}:
             by_paragraph[paragraph] += weight
         for source, n in collections.Counter(sources[index] for index in hits).items():
@@ -2887,13 +2982,14 @@ def _relevance(passages: list[_Passage], bodies: list[str], query: str) -> list[
         if len(hits) < count / 8:
             for index in {near for index in hits for near in range(max(index - W, 0), min(index + W + 1, count))}:
                 nearby[index] += weight
+    plen = collections.Counter(paragraphs)
     mean = sum(map(len, bodies)) / count
     damped = [s / (1 - K["b"] + K["b"] * len(body) / mean) for s, body in zip(own, bodies)]
     best_source = max(by_source.values(), default=1)
     return [
-        (score + K["prev"] * before + K["next"] * after + K["para"] * by_paragraph[p.paragraph] + K["wide"] * near
-         + (K["head"] * own[p.heading] if p.heading is not None else 0)) * (by_source[p.source] / best_source) ** K["doc"]
-        for p, score, before, after, near in zip(passages, damped, [0, *damped], [*damped[1:], 0], nearby)
+        (score + K["prev"] * before + K["next"] * after + K["para"] * by_paragraph[p.paragraph] / plen[p.paragraph]**K["pl"] + K["wide"] * near
+         + (K["head"] * own[p.heading] if p.heading is not None else 0)) * (by_source[p.source] / best_source) ** K["doc"] * (1+K["lead"]*(p.paragraph==i)) / (len(bodies[i])+40)**K["lp"]
+        for i, p, score, before, after, near in zip(range(count), passages, damped, [0, *damped], [*damped[1:], 0], nearby)
     ]
 
 
@@ -3410,7 +3506,7 @@ def _paint(text: str, style: str) -> str:
 
 def _wrap(text: str, indent: str = "") -> str:
     """Indented, and on a terminal wrapped, except for code and tables."""
-    lines = text.split("\n")
+    lines = _printable(text).split("\n")
     if sys.stdout.isatty():
         import shutil
         import textwrap
