@@ -189,13 +189,18 @@ def perform_web_search(
     *,
     client: Client | None = None,
     cancel: threading.Event | None = None,
-    **filters: Any,
+    region: str | None = None,
+    timelimit: str | None = None,
+    safesearch: str | None = None,
+    sites: Iterable[str] = (),
+    exclude_sites: Iterable[str] = (),
 ) -> list[Row]:
     """Search the web. A failure raises WebError; an empty list means that there is nothing.
 
     The filters, here and below: `region` ("de-de"), `timelimit` (d, w, m, y), `safesearch` (on,
     moderate, off), and `sites` and `exclude_sites` (domains, which match their subdomains too).
     """
+    filters = _checked_filters(region, timelimit, safesearch, sites, exclude_sites)
     return _search(client or _shared_client(), query, max_results, filters, cancel)["rows"]
 
 
@@ -229,10 +234,15 @@ def get_web_search_results(
     *,
     client: Client | None = None,
     cancel: threading.Event | None = None,
-    **filters: Any,
+    region: str | None = None,
+    timelimit: str | None = None,
+    safesearch: str | None = None,
+    sites: Iterable[str] = (),
+    exclude_sites: Iterable[str] = (),
 ) -> SearchResults:
     """Search, read the result pages at the same time, and keep each one's passages about the query."""
     _require_count("max_chars_per_result", max_chars_per_result)
+    filters = _checked_filters(region, timelimit, safesearch, sites, exclude_sites)
     client = client or _shared_client()
     listing = _search(client, query, max_results, filters, cancel)
     return _shortened(_with_pages(client, listing, cancel), max_chars_per_result)
@@ -254,11 +264,16 @@ def enhance_prompt_with_web_search(
     max_chars: int | None = 12000,
     client: Client | None = None,
     cancel: threading.Event | None = None,
-    **filters: Any,
+    region: str | None = None,
+    timelimit: str | None = None,
+    safesearch: str | None = None,
+    sites: Iterable[str] = (),
+    exclude_sites: Iterable[str] = (),
 ) -> str:
     """The block of sources, then the prompt unchanged. `query` overrides the one drawn from the prompt."""
     query = _query_from(prompt) if query is None else query
     _check_budget(query, disable_citations, max_chars)
+    filters = _checked_filters(region, timelimit, safesearch, sites, exclude_sites)
     client = client or _shared_client()
     found = _with_pages(client, _search(client, query, max_results, filters, cancel), cancel)
     return f"{_prompt_block(found, disable_citations, max_chars)}\n\n{prompt}"
@@ -554,15 +569,14 @@ _FILTERS = {
 }
 
 
-def _checked_filters(filters: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_filters(*values: Any) -> dict[str, Any]:
+    """The filters that are set, by name, from values in the order of _FILTERS."""
     checked: dict[str, Any] = {}
-    for name, value in filters.items():
-        if name not in _FILTERS:
-            raise TypeError(f"unexpected argument {name!r}; the filters are {', '.join(_FILTERS)}")
+    for name, value in zip(_FILTERS, values):
         pattern, meaning = _FILTERS[name]
         try:
             if value and name.endswith("sites"):
-                domains = value.split(",") if isinstance(value, str) else value
+                domains = (value if isinstance(value, str) else ",".join(value)).split(",")
                 checked[name] = sorted(_matching(pattern, _ascii_host(d.strip(" *."))) for d in domains)
             elif value not in (None, "", [], (), set()):
                 checked[name] = _matching(pattern, value.lower())
@@ -625,7 +639,7 @@ class _Request:
 
 
 def _search(
-    client: Client, query: str, wanted: int | None, filters: Mapping[str, Any], cancel: threading.Event | None
+    client: Client, query: str, wanted: int | None, filters: dict[str, Any], cancel: threading.Event | None
 ) -> _Listing:
     if not isinstance(query, str) or not (query := _one_line(query)):
         raise ValueError("the query is blank; give some words to search for")
@@ -633,7 +647,7 @@ def _search(
         raise ValueError(f"the query has {len(query)} characters; shorten it to {_MAX_QUERY_CHARS}")
     wanted = client.max_results if wanted is None else wanted
     _require_count("max_results", wanted)
-    request = _Request(query, wanted, _checked_filters(filters), cancel)
+    request = _Request(query, wanted, filters, cancel)
     client._check()
     _pause(0, cancel)
     route = [client.provider, list(client._providers), client.endpoint, client.method, client.user_agent, client.proxy]
@@ -2521,14 +2535,26 @@ def _fill_holes(outline: _Outline, keep: list[bool]) -> None:
         if not keep[index] and last >= 0 and (around := solid[block.box]) and block.kind in _PROSE_KINDS:
             link, copies, previous = outline.links[index], outline.copies[index], blocks[last].box
             if kept[around.first] < kept[index] < kept[around.end]:
-                fits = outline.is_manual or (link < 0.8 and (copies == 1 or outline.sizes[index] < 50))
+                fits = link < 0.8 and (copies == 1 or outline.sizes[index] < 50)
             else:  # after the content's end, only what carries straight on
                 alike = not link and copies == 1 and block.box.attrs == previous.attrs
                 quiet = not any(clue.startswith("says") for clue in outline.clues[index])
                 fits = last == index - 1 and block.box.parent is previous.parent and block.kind not in _HEADINGS
-                fits = fits and (outline.is_manual or block.kind == "grid" or (alike and quiet))
+                fits = fits and (block.kind == "grid" or (alike and quiet))
             keep[index] = fits and _is_plain(outline, index, outline.clues[last])
         last = index if keep[index] else last
+
+
+def _complete_manual(outline: _Outline, keep: list[bool]) -> None:
+    """In documentation, links, repeats and stray lines are part of the text: take its whole box."""
+    kept = _Totals(map(operator.mul, keep, outline.sizes))
+    body = next(box for box in outline.groups if kept.within(box) > 0.95 * kept.all)
+    if kept.within(body) < 0.5 * outline.text.within(body):
+        return
+    shared = frozenset.intersection(*outline.clues[body.first : body.end])
+    for index in range(body.first, body.end):
+        if not keep[index] and outline.blocks[index].kind in _PROSE_KINDS:
+            keep[index] = _is_plain(outline, index, shared)
 
 
 def _wants_headline(outline: _Outline, keep: list[bool]) -> bool:
@@ -2549,6 +2575,8 @@ def _main_blocks(page: _BlockParser, json_ld: list[dict[str, Any]], url: str) ->
     if outline.text.all < 500:  # too small to have a shape
         keep = [kept or (outline.links[i] < 0.8 and _is_plain(outline, i)) for i, kept in enumerate(keep)]
     _fill_holes(outline, keep)
+    if outline.is_manual:
+        _complete_manual(outline, keep)
     if outline.headline >= 0 and _wants_headline(outline, keep):
         keep[outline.headline] = True
     for site, selectors in _SITE_SELECTORS.items():
@@ -2795,7 +2823,9 @@ _STOP_WORDS = frozenset(
     кто что где когда как какои какая какое какие каком какую сколько почему чем τι ποιοσ ποια ποιο ποτε ποσοι ποσα
     ποσεσ πωσ ما ماذا متى اين كيف كم لماذا هو هي اي क्या कौन किस किसने कब कहाँ कहां कैसे कितने कितनी कितना क्यों""".split()
 )
-K = {'k1': 1.2, 'b': 0.15, 'word': 0.25, 'prev': 0.3, 'next': 0.15, 'para': .8, 'ord':1,'pr':0,'un':0,'loc':0, 'head': 0.3, 'doc': 1.0, 'n': 4, 'wide': 0.3, 'win': 4, 'pair': 0.5, 'gram': 1.0, 'gp': 0.3, 'ip': 1.5, 'c1': 0.4, 'c2': 0.7, 'n2': 3, 'lead':0,'pl':.15,'end':0,'lp':.08,'tri':0,'sq':1}
+# What a match counts for when it is not in the passage itself, which often says "he" or "it".
+_CONTEXT = {"previous": 0.3, "next": 0.15, "nearby": 0.3, "paragraph": 0.8, "heading": 0.3}
+_NEARBY = 4  # passages
 
 
 def _code_spans(text: str) -> Iterator[tuple[int, int, str]]:
@@ -2912,8 +2942,7 @@ class _Splitter:
         if self.text[cut - 2 : cut] != ". ":
             return False
         word = self.text[max(cut - 8, 0) : cut - 2].rpartition(" ")[2].rpartition(".")[2]
-        is_ordinal = (len(word) < 3 and word.isdigit()) or not word.strip("IVX")
-        return self.text[cut].islower() or len(word) == 1 or (K["ord"] and is_ordinal and word != "") or word in _ABBREVIATIONS
+        return self.text[cut].islower() or len(word) == 1 or word in _ABBREVIATIONS
 
 
 _PUNCTUATION = b"!\"$%&'()*,-./:;<=>?@[\\]^`{|}~\t\n\r"  # not + # _, which are parts of names
@@ -2929,68 +2958,57 @@ def _fold(text: str) -> str:
     return text.casefold().encode("utf-8", "replace").translate(_TO_SPACES).decode()
 
 
+def _word_terms(word: str) -> dict[str, float]:
+    """Strings to look for, with weights. Parts of words stand in for stemming, in any language."""
+    if "\u2e80" <= word[0] <= "\u9fff":  # Chinese and Japanese: characters and their pairs
+        return {**dict.fromkeys(word, 0.4), **dict.fromkeys(map(operator.add, word, word[1:]), 0.7)}
+    if "\u0e00" <= word[0] <= "\u17ff":  # Thai and its neighbours, where a run is many words
+        return dict.fromkeys((word[i : i + 4] for i in range(max(len(word) - 3, 1))), 0.3)
+    size = 3 if "\u0590" <= word[0] < "\u0e00" else 4  # Semitic and Indic scripts write fewer vowels
+    padded = f" {word} " if len(word) < 4 else f" {word}"
+    parts = [padded[i : i + size] for i in range(max(len(padded) - size + 1, 1))]
+    return {**dict.fromkeys(parts, len(parts) ** -0.3), f" {word} ": 0.5}
+
+
 def _terms(query: str) -> dict[str, float]:
-    """Strings to look for, with weights. Parts of words stand in for stemming in any language."""
-    terms: dict[str, float] = {}
     folded = _fold(query[:2000].replace("\0", " "))
     words = folded.split() if folded.isascii() else re.findall(rf"[{_UNSPACED}]+|[^\s{_UNSPACED}]+", folded)
+    terms: dict[str, float] = {}
     for word in [word for word in words if word not in _STOP_WORDS] or words:
-        if "\u2e80" <= word[0] <= "\u9fff":  # Chinese and Japanese: characters and their pairs
-            terms.update(dict.fromkeys(word, K["c1"]))
-            terms.update(dict.fromkeys(map(operator.add, word, word[1:]), K["c2"]))
-        elif "\u0e00" <= word[0] <= "\u17ff":  # Thai and its neighbours, where a run is many words
-            terms.update(dict.fromkeys((word[i : i + 4] for i in range(max(len(word) - 3, 1))), 0.3))
-        else:
-            n = K["n"] if word[0] < "\u0590" else K["n2"]
-            padded = f" {word} " if len(word) < 4 or K["end"] else f" {word}"
-            parts = [padded[i : i + n] for i in range(max(len(padded) - n + 1, 1))]
-            terms.update(dict.fromkeys(parts, K["gram"] / len(parts) ** K["gp"]))
-            if K["tri"] and len(word) > 3: terms.setdefault(f" {word[:2]}" if K["tri"]<0 else f" {word[:6]}", abs(K["tri"]))
-            terms[f" {word} " if folded.isascii() or not re.search(f"[{_UNSPACED}]", folded) else word] = K["word"]
+        terms.update(_word_terms(word))
     for first, second in zip(words, words[1:]):
-        terms.setdefault(f"{first[-4:]} {second[:4]}", K["pair"])
+        terms.setdefault(f"{first[-4:]} {second[:4]}", 0.3)
     return dict(itertools.islice(terms.items(), _MAX_TERMS))
 
 
 def _relevance(passages: list[_Passage], bodies: list[str], query: str) -> list[float]:
-    """BM25 for each passage, raised by matches nearby, in its heading and in its whole text."""
+    """The rarity of the terms in each passage and around it, scaled by how well its whole text matches."""
     count = len(passages)
     folded = _fold(" " + " \0 ".join(body.replace("\0", " ") for body in bodies) + " ").split("\0")
-    own, nearby = [0.0] * count, [0.0] * count
-    by_paragraph = collections.defaultdict(float)
-    by_source = collections.defaultdict(float)
-    sources = [p.source for p in passages]; paragraphs = [p.paragraph for p in passages]
-    nsrc = sources[-1] + 1
-    W = K["win"]; NP=len(set(paragraphs))
+    own, nearby, by_paragraph = [0.0] * count, [0.0] * count, [0.0] * count
+    by_source: dict[int, float] = collections.defaultdict(float)
     for term, weight in _terms(query).items():
         hits = [index for index, body in enumerate(folded) if term in body]
-        if not hits:
-            continue
-        rarity = math.log(1 + (count - len(hits) + 0.5) / (len(hits) + 0.5))
-        pc = collections.Counter(paragraphs[i] for i in hits)
-        if K["pr"]: rarity = math.log(1 + (NP - len(pc) + 0.5) / (len(pc) + 0.5))*1.3
-        weight *= rarity ** K["ip"] / 3 ** (K["ip"] - 1)
+        weight *= math.log(1 + (count - len(hits) + 0.5) / (len(hits) + 0.5)) ** 1.5
         for index in hits:
-            own[index] += weight / pc[paragraphs[index]]**K["loc"]
-        if K["un"]:
-            for index in {i+1 for i in hits}.difference(hits):
-                if index<count and paragraphs[index]==paragraphs[index-1]: own[index]+=weight*K["un"]
-        for paragraph in {paragraphs[index] for index in hits}:
+            own[index] += weight
+        for paragraph in {passages[index].paragraph for index in hits}:
             by_paragraph[paragraph] += weight
-        for source, n in collections.Counter(sources[index] for index in hits).items():
-            by_source[source] += weight * n / (n + K["k1"])
+        for source, times in collections.Counter(passages[index].source for index in hits).items():
+            by_source[source] += weight * times / (times + 1.2)
         if len(hits) < count / 8:
-            for index in {near for index in hits for near in range(max(index - W, 0), min(index + W + 1, count))}:
+            for index in {i for hit in hits for i in range(max(hit - _NEARBY, 0), min(hit + _NEARBY + 1, count))}:
                 nearby[index] += weight
-    plen = collections.Counter(paragraphs)
-    mean = sum(map(len, bodies)) / count
-    damped = [s / (1 - K["b"] + K["b"] * len(body) / mean) for s, body in zip(own, bodies)]
-    best_source = max(by_source.values(), default=1)
-    return [
-        (score + K["prev"] * before + K["next"] * after + K["para"] * by_paragraph[p.paragraph] / plen[p.paragraph]**K["pl"] + K["wide"] * near
-         + (K["head"] * own[p.heading] if p.heading is not None else 0)) * (by_source[p.source] / best_source) ** K["doc"] * (1+K["lead"]*(p.paragraph==i)) / (len(bodies[i])+40)**K["lp"]
-        for i, p, score, before, after, near in zip(range(count), passages, damped, [0, *damped], [*damped[1:], 0], nearby)
-    ]
+    mean_length = sum(map(len, bodies)) / count
+    own = [score / (0.85 + 0.15 * min(len(body) / mean_length, 5)) for score, body in zip(own, bodies)]
+    sentences = collections.Counter(passage.paragraph for passage in passages)
+    scores = []
+    for passage, body, score, before, after, near in zip(passages, bodies, own, [0, *own], [*own[1:], 0], nearby):
+        score += _CONTEXT["previous"] * before + _CONTEXT["next"] * after + _CONTEXT["nearby"] * near
+        score += _CONTEXT["paragraph"] * by_paragraph[passage.paragraph] / sentences[passage.paragraph] ** 0.15
+        score += _CONTEXT["heading"] * own[passage.heading] if passage.heading is not None else 0
+        scores.append(score * by_source[passage.source] / (len(body) + 40) ** 0.08)  # short ones cost less
+    return scores
 
 
 class _Basket:
@@ -3033,15 +3051,16 @@ class _Basket:
 
     def excerpts(self, count: int) -> list[str]:
         pieces: list[list[str]] = [[] for _ in range(count)]
-        for index in sorted(self.chosen):
-            parts = pieces[self.passages[index].source]
+        order = sorted(self.chosen)
+        for index, following in zip(order, order[1:] + order[-1:]):
+            passage = self.passages[index]
+            parts = pieces[passage.source]
             if not parts and _adjoin(self.passages, index, index - 1):
                 parts.append(_GAP + "\n\n")
-            if index + 1 in self.chosen or not _adjoin(self.passages, index, index + 1):
+            if following == index + 1 or not _adjoin(self.passages, index, index + 1):
                 parts.append(self.bodies[index])
             else:
-                following = next((i for i in range(index + 1, len(self.passages)) if i in self.chosen), index + 1)
-                space = self._gap_space(self.passages[index], self.passages[following])
+                space = self._gap_space(passage, self.passages[following])
                 parts.append(self.bodies[index].rstrip() + space + _GAP + space)
         return ["".join(parts).rstrip() for parts in pieces]
 
@@ -3389,7 +3408,8 @@ class _MCPServer:
         max_chars: int = 12000, **filters: Any,
     ) -> str:  # fmt: skip
         _check_budget(query, False, max_chars)
-        listing = _search(self.client, query, max_results, {**self.filters, **filters}, cancel)
+        filters = _checked_filters(*map({**self.filters, **filters}.get, _FILTERS))
+        listing = _search(self.client, query, max_results, filters, cancel)
         found = _with_pages(self.client, listing, cancel) if read else _unread(listing)
         for source in () if read else found["results"]:
             source["error"] = "not read"
@@ -3601,8 +3621,7 @@ def _run(args: argparse.Namespace) -> None:
         logging.basicConfig(level=logging.INFO, format="%(message)s")
     client = Client(**{name: getattr(args, name) for name in _SETTINGS})
     client._check()
-    given = {name: getattr(args, name) for name in _FILTERS}
-    filters = _checked_filters({k: ",".join(v) if isinstance(v, list) else v for k, v in given.items()})
+    filters = _checked_filters(*(getattr(args, name) for name in _FILTERS))
     if args.mode == "mcp":
         _MCPServer(client, filters, sys.stdout.buffer).serve(sys.stdin.buffer)
     elif args.mode == "extract":
