@@ -1334,21 +1334,20 @@ def _normalize(form: Literal["NFC", "NFKD"], text: str) -> str:
     return "".join(unicodedata.normalize(form, piece) for piece in re.findall(r"(?s).{1,450}\S{0,50}", text))
 
 
+# A tag's name and attributes, the text after it, and any plain end tags that follow, with their text.
 # Once its first letter matches, this pattern cannot fail, so it never backtracks.
 _TAG = re.compile(
-    r"""</?([a-zA-Z][^\s/>]*)((?:[^>=]*=\s*(?:"[^"]*"|'[^']*'|)){0,200}[^>]*)>?([^<]*)""", re.ASCII
+    r"""</?([a-zA-Z][^\s/>]*)((?:[^>=]*=\s*(?:"[^"]*"|'[^']*'|)){0,200}[^>]*)>?([^<]*)((?:</[a-z][a-z0-9]*>[^<]*){0,50})""",
+    re.ASCII,
 )
 _ATTRIBUTE = re.compile(r"""([^\s/=]+)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S*)))?""", re.ASCII)
 
 
 def _attributes(source: str) -> dict[str, str]:
     """A tag's attributes. The first of two wins, and `&copy=2` in a URL is left alone."""
-    attrs: dict[str, str] = {}
-    for match in itertools.islice(_ATTRIBUTE.finditer(source), 200):
-        value = match[match.lastindex] if match.lastindex and match.lastindex > 1 else ""
-        if "&" in value:
-            value = re.sub(r"&#?\w+;", lambda reference: unescape(reference[0]), value)
-        attrs.setdefault(match[1].lower(), value)
+    attrs = {name.lower(): a or b or c for name, a, b, c in reversed(_ATTRIBUTE.findall(source, 0, 100_000))}
+    if "&" in source:
+        return {name: re.sub(r"&#?\w+;", lambda match: unescape(match[0]), value) for name, value in attrs.items()}
     return attrs
 
 
@@ -1368,11 +1367,8 @@ class _Parser(HTMLParser):
 
     def parse(self, html: str) -> None:
         self.searched: dict[str, int] = {}  # how far each tag's end was sought in vain; twice is quadratic
-        html = html.replace("\0", "").removeprefix("\ufeff")
-        if "\r" in html:
-            html = html.replace("\r\n", "\n").replace("\r", "\n")
         html = re.sub(r"&#(\d{9,})", lambda run: "&#0" + run[1].lstrip("0")[:8], html)  # int() has a limit
-        self.feed(html + "\n")  # close() is quadratic in older releases; a line end flushes as well
+        self.feed(html.removeprefix("\ufeff") + "\n")  # close() is quadratic in older releases; a line end flushes as well
 
     def on_start(self, tag: str, attrs: str) -> None:
         raise NotImplementedError
@@ -1389,25 +1385,27 @@ class _Parser(HTMLParser):
 
     def parse_starttag(self, i: int) -> int:
         match = _TAG.match(self.rawdata, i)
-        assert match
-        tag, attrs, text = match.groups()
-        tag = tag.lower()
-        if tag in self.OPAQUE and (end := self._pass_over(tag, attrs, match.start(3))):
-            return end
-        self.on_start(tag, attrs)
-        if text:
-            self.handle_data(unescape(text) if "&" in text else text)
-        return match.end()
-
-    def parse_endtag(self, i: int) -> int:
-        match = _TAG.match(self.rawdata, i)
         if not match:
             return self.parse_html_declaration(i)
-        tag, _, text = match.groups()
-        self.on_end(tag.lower())
+        tag, attrs, text, end_tags = match.groups()
+        tag = tag.lower()
+        if self.rawdata[i + 1] == "/":
+            self.on_end(tag)
+        elif tag in self.OPAQUE and (end := self._pass_over(tag, attrs, *match.span(3))):
+            return end
+        else:
+            self.on_start(tag, attrs)
         if text:
             self.handle_data(unescape(text) if "&" in text else text)
+        if end_tags:
+            for piece in end_tags[2:].split("</"):
+                tag, _, text = piece.partition(">")
+                self.on_end(tag)
+                if text:
+                    self.handle_data(unescape(text) if "&" in text else text)
         return match.end()
+
+    parse_endtag = parse_starttag
 
     def parse_comment(self, i: int, report: bool = True) -> int:
         end = re.compile(r"--!?>").search(self.rawdata, i + 2)
@@ -1416,11 +1414,11 @@ class _Parser(HTMLParser):
     def parse_html_declaration(self, i: int) -> int:
         return self.rawdata.find(">", i) + 1 or len(self.rawdata)
 
-    def _pass_over(self, tag: str, attrs: str, start: int) -> int:
+    def _pass_over(self, tag: str, attrs: str, start: int, next_tag: int) -> int:
         """Where parsing resumes after an opaque element; 0 if it must be parsed after all."""
         if start <= self.searched.get(tag, 0) or (tag in ("svg", "math") and attrs.endswith("/")):
             return 0
-        end = _closing_tag(tag).search(self.rawdata, start)
+        end = _closing_tag(tag).search(self.rawdata, next_tag)
         if end and self.on_opaque(tag, attrs, self.rawdata[start : end.start()]):
             return end.end()
         self.searched[tag] = end.start() if end else len(self.rawdata)
@@ -1558,15 +1556,16 @@ _IMPLIED_ENDS = {
     **dict.fromkeys(_CELLS, ({"td", "th"}, {"tr", "table"})),
     "tr": ({"tr"}, {"table"}),
 }
-# Classes of text meant for screen readers, of footnote marks, permalinks and line numbers.
+# Classes of text that is meant for screen readers, and of marks that are no part of the text.
 _UNSHOWN_CLASSES = frozenset(
-    "sr-only visually-hidden visuallyhidden screen-reader-text headerlink hash-link mw-editsection".split()
-    + "footnote-reference footnote-ref noprint linenos lineno linenumber line-numbers-rows".split()
+    "sr-only visually-hidden visuallyhidden screen-reader-text mw-editsection footnote-reference".split()
 )
-_GUTTER_CLASSES = frozenset("gutter line-number ln lnt hljs-ln-numbers blob-num".split())
-_MAYBE_UNSHOWN = re.compile(r"hidden|none|sr-only|screen-reader|headerl|hash-l|editsec|note-ref|noprint|line-?n")
+_GUTTER_CLASSES = frozenset("gutter line-number linenumber lineno linenos ln lnt hljs-ln-numbers blob-num".split())
+_PERMALINKS = frozenset(("¶", "#", "§", "🔗", "\uf0c1"))
+# The frame of a site holds almost half of its tags. It is passed over, unless it holds one of these.
+_FRAME_TAGS = {"nav": "nav|main|h1", "footer": "footer|main|h1|article", "header": "header|main|h[1-6]|p\\b|time"}
 _MAX_DEPTH = 256
-_LINE_BREAK = "\0"  # stands for <br> until white space is collapsed; the parser strips it from its input
+_LINE_BREAK = "\x01"  # stands for <br> until white space is collapsed
 
 
 class _Box:
@@ -1597,7 +1596,7 @@ class _Block:
 
 
 def _collapse(text: str) -> str:
-    text = _normalize("NFC", text)
+    text = text if text.isascii() else _normalize("NFC", text)
     if _LINE_BREAK not in text:
         return " ".join(text.split())
     return "\n".join(filter(None, (" ".join(line.split()) for line in text.split(_LINE_BREAK))))
@@ -1729,14 +1728,14 @@ def _table_block(table: _Box, rows: list[list[_Box]], blocks: list[_Block], firs
 class _BlockParser(_Parser):
     """Cuts a page into blocks. Text gathers in `run` until a container starts or ends."""
 
-    OPAQUE = _Parser.OPAQUE | {"svg", "math", "select", "nav"}
+    OPAQUE = _Parser.OPAQUE | {"svg", "math", "select", *_FRAME_TAGS}
 
     def __init__(self, html: str, link_base: str | None = None, reveal: bool = False) -> None:
         super().__init__()
         self.link_base = link_base  # None leaves link targets out
         self.reveal = reveal  # read hidden elements too
         self.blocks: list[_Block] = []
-        self.box = self.root = _Box("body", "", None, 0)
+        self.box = self.root = _Box("", "", None, 0)
         self.boxes: list[_Box] = []  # those with text, each after its children
         self.meta: dict[str, str] = {}
         self.json_ld: list[str] = []
@@ -1786,23 +1785,21 @@ class _BlockParser(_Parser):
                 self._push(tag, attrs)  # or its end tag would close its namesake
 
     def on_end(self, tag: str) -> None:
-        if self.depths[tag]:
-            stack = self.stack
-            if stack[-1].tag == tag:
-                self._close()
-            elif tag != "form":
-                self._close_implied({tag}, () if tag == "table" else ("table",))
-        elif tag == "a":
-            self._end_link()
+        if self.stack[-1].tag == tag:
+            self._close()
+        elif self.depths[tag] and tag != "form":
+            self._close_implied({tag}, () if tag == "table" else ("table",))
+        elif tag in ("span", "a", "time"):
+            self.seam = len(self.run)
+            if tag == "a":
+                self._end_link()
         elif tag in _BOX_TAGS:
             self._end_paragraph()
-        if tag in ("a", "span", "time"):
-            self.seam = len(self.run)
 
     def on_opaque(self, tag: str, attrs: str, source: str) -> bool:
-        if tag == "nav":  # menus hold a third of a page's tags, unless a lost end tag lets one run on
+        if tag in _FRAME_TAGS:
             self._end_paragraph()
-            return not re.search(r"<(?i:nav|main|h1)", source)
+            return not (self.depths["blockquote"] or re.search(f"<(?i:{_FRAME_TAGS[tag]})", source))
         if tag == "script" and "ld+json" in attrs.lower():
             self.json_ld.append(source)
         elif tag == "title":
@@ -1820,11 +1817,12 @@ class _BlockParser(_Parser):
         return not in_code and (last.islower() or last.isdigit()) and (first.isupper() or first in "$€£")
 
     def _hides(self, attrs: str) -> bool:
-        if self.unshown or self.reveal:
-            return False
         if self.code and _is_gutter(attrs):
-            return True
-        return _MAYBE_UNSHOWN.search(attrs.lower()) is not None and _is_unshown(attrs)
+            return not self.unshown
+        low = attrs.lower()  # a cheap look first: this runs for every tag
+        if "hidden" in low or "none" in low or "r-only" in low or "n-reader" in low or "edits" in low or "e-ref" in low:
+            return not (self.unshown or self.reveal) and _is_unshown(attrs)
+        return False
 
     def _push(self, tag: str, attrs: str) -> _Box:
         box = _Box(tag, attrs, self.box, len(self.run))
@@ -1877,41 +1875,41 @@ class _BlockParser(_Parser):
             return
         if self.code:
             self.run.append("\n")
-        elif _LINE_BREAK in self.run[-2:] and not self.run[-1].strip(" \t\n\xa0\0") and not self.depths["code"]:
+        elif _LINE_BREAK in self.run[-2:] and not self.run[-1].replace(_LINE_BREAK, "").strip() and not self.depths["code"]:
             self._flush()  # two breaks make a paragraph
         elif self.run:
             self.run.append(_LINE_BREAK)
 
     def _end_link(self) -> None:
-        if self.link and self.link_base is not None and not self.code:
+        if self.link and not self.code and len(self.run) > self.link[2] and self.run[-1].strip() in _PERMALINKS and "#" in self.link[1]:
+            self.run[-1] = ""
+        elif self.link and self.link_base is not None and not self.code:
             self.marks.append((self.link[2], len(self.run), self.link[1]))
         self.link = None
 
     def _start_box(self, tag: str, attrs: str) -> None:
-        if self.box.tag == "p" or (tag in _HEADINGS and self.box.tag in _HEADINGS):
-            self._close_implied({self.box.tag}, _UNSHOWN_TAGS)
-        if tag in _IMPLIED_ENDS and self.stack[-1].tag not in _IMPLIED_ENDS[tag][1]:
+        stack, outer = self.stack, self.box.tag
+        if outer == "p" or (tag in _HEADINGS and outer in _HEADINGS):
+            self._close_implied({outer}, _UNSHOWN_TAGS)
+        if tag in _IMPLIED_ENDS and stack[-1].tag not in _IMPLIED_ENDS[tag][1]:
             self._close_implied(*_IMPLIED_ENDS[tag])
-        hidden = attrs and self._hides(attrs)
-        if self.unshown or hidden:
+        if self.unshown or (attrs and self._hides(attrs)):
             box = self._push(tag, attrs)
             self.unshown = self.unshown or box
-            return
-        if tag == "div" and self.stack[-1].tag == "code" and not (self.code or self.run):
-            self.code = self.stack[-1]  # code whose lines are divs needs no <pre>
-        if self.code:
+        elif self.code or (stack[-1].tag == "code" and tag == "div" and not self.run):
+            self.code = self.code or stack[-1]  # code whose lines are divs needs no <pre>
             self._end_code_line()
             self._push(tag, attrs)
-            return
-        if self.run:
-            self._flush()
-        self.inline = ""
-        box = self._push(tag, attrs)
-        if box is self.stack[-1]:
-            box.first = len(self.blocks)
-            self.box = box
-            if tag in ("pre", "ol", "li", "table", "tr", "td", "th"):
-                self._start_structure(box)
+        else:
+            if self.run:
+                self._flush()
+            self.inline = ""
+            if len(stack) < _MAX_DEPTH or not self.depths[tag]:
+                self.box = _Box(tag, attrs, self.box, len(self.blocks))
+                stack.append(self.box)
+                self.depths[tag] += 1
+                if tag in {"pre", "ol", "li", "table", "tr", "td", "th"}:
+                    self._start_structure(self.box)
 
     def _start_structure(self, box: _Box) -> None:
         if box.tag == "pre":
@@ -1991,11 +1989,11 @@ class _BlockParser(_Parser):
             self._flush()
 
     def _end_code_line(self) -> None:
-        if self.run and not self.run[-1].endswith("\n"):
+        if self.run and not self.run[-1].endswith(("\n", "\r")):
             self.run.append("\n")
 
     def _flush_code(self, element: _Box) -> None:
-        code = "".join(self.run).replace(_LINE_BREAK, "\n").replace("\xa0", " ").rstrip()
+        code = re.sub(rf"\r\n?|{_LINE_BREAK}", "\n", "".join(self.run)).replace("\xa0", " ").rstrip()
         code = code[code.rfind("\n", 0, len(code) - len(code.lstrip())) + 1 :]  # without leading blank lines
         numbers = code.split() if self.depths["td"] else []
         if code and not (numbers and numbers == [str(n + 1) for n in range(len(numbers))]):
@@ -2020,7 +2018,7 @@ class _BlockParser(_Parser):
             self.marks.append((self.link[2], len(run), self.link[1]))
         for start, end, link in self.marks:
             text = "".join(run[start:end])
-            inner = text.strip(" \t\n\0")
+            inner = text.strip(" \t\r\n" + _LINE_BREAK)
             target = link and _resolve(self.link_base or "", _attributes(link).get("href", ""))
             if inner and (target or not link):
                 marked = f"[{inner}]({target})" if link else _code_span(inner)
@@ -2058,135 +2056,99 @@ def _resolve(base: str, href: str) -> str:
 #   says ...   among the first words of a short block
 #   under ...  in the nearest short heading above
 _WEIGHTS = """
-any block                  0.38  -1.19
-very short                -0.99  -0.56
-short                     -0.44  -0.21
-long                       0.53   0.05
-share of the text         -3.17  -1.20
-link text                 -1.62  -0.53
-linked heading             1.40   0.71
-ends a sentence            0.84   0.45
-ends in an ellipsis       -1.90  -1.29
-long with no stops        -0.90  -0.79
-has a date                -1.09  -0.64
-has separators            -1.50  -0.99
-all capitals              -1.82  -1.16
-occurs twice              -1.06  -0.71
-occurs often              -0.60  -0.68
-repeats a long block      -1.31  -0.60
-words of the title         0.35   0.20
-is the description         0.33   1.35
-is the headline           -2.85  -0.17
-before the headline       -1.62  -0.59
-prose since headline      -0.27  -0.80
-shares box with headline   1.10  -0.77
-position                  -2.06  -0.16
-before all prose          -1.36  -0.52
-after all prose           -1.40  -0.01
-amount of page prose      -3.06  -0.35
-prose among siblings       3.21  -1.99
-prose in section          -0.09  -0.33
-one of many cards          2.23  -0.50
-in a priced card           0.02  -0.04
-outside named body        -3.41   0.70
-outside the json-ld       -1.83  -0.84
-outside own article       -3.63  -1.12
-outside main              -2.44  -0.78
-far down a thread          0.62  -0.40
-post in a thread           0.75  -0.57
-repeated in a thread      -1.43  -0.99
-first score                0.00   0.13
-below the best score       0.00  -1.36
-previous score             0.00   1.36
-next score                 0.00   1.35
-heads content              0.00   1.40
-content in region          0.00   1.40
-outside the core           0.00  -1.02
-outside the bulk           0.00  -0.72
-inside the best box        0.00   1.74
-near the content's end     0.00  -1.08
-outside the story          0.00  -1.87
-nested in the story        0.00  -1.23
-opens the story            0.00   1.22
-short in a story           0.00  -1.36
-link in a story            0.00  -2.14
-score of lookalikes        0.00   2.67
-content in lookalikes      0.00   2.86
-wrapped in clutter        -1.60  -0.53
-is a paragraph             1.22   0.16
-is a heading               1.10   0.31
-is a list item             1.30   0.06
-is code                    1.04   0.72
-is a table                 0.79   0.70
-in footer                 -3.20  -0.80  <footer> footer contentinfo colophon foot
-in header                 -0.85  -0.05  <header> header masthead topbar announcement
-in menu                   -1.67  -0.11  <nav> <menu> nav navbar navigation menu submenu megamenu breadcrumb dropdown
+any block                  0.04  -1.33
+very short                -1.24  -0.56
+long                       0.71   0.15
+share of the text         -2.72  -1.01
+link text                 -1.54  -0.50
+linked heading             1.24   1.01
+ends a sentence            1.06   0.48
+ends in an ellipsis       -1.73  -1.24
+has a date                -1.03  -0.30
+has separators            -1.39  -0.71
+all capitals              -1.97  -1.16
+occurs twice              -1.41  -0.96
+repeats a long block      -0.66  -0.25
+is the description         0.43   1.67
+is the headline           -2.59  -0.17
+before the headline       -2.00  -0.48
+prose since headline      -0.07  -0.61
+shares box with headline   0.96  -0.37
+position                  -2.07  -0.42
+before all prose          -1.43  -0.65
+after all prose           -1.06   0.35
+amount of page prose      -3.14  -0.65
+prose among siblings       3.17  -1.59
+one of many cards          2.26  -0.42
+outside named body        -3.58   0.42
+outside the json-ld       -1.92  -0.57
+outside own article       -4.14  -1.29
+outside main              -2.32  -0.48
+post in a thread           0.83  -0.45
+repeated in a thread      -1.21  -0.69
+below the best score       0.00  -1.73
+previous score             0.00   1.03
+next score                 0.00   1.24
+heads content              0.00   1.58
+content in region          0.00   1.22
+outside the core           0.00  -1.46
+inside the best box        0.00   1.42
+near the content's end     0.00  -1.19
+outside the story          0.00  -1.54
+nested in the story        0.00  -0.60
+short in a story           0.00  -1.26
+link in a story            0.00  -2.60
+score of lookalikes        0.00   2.61
+content in lookalikes      0.00   2.89
+wrapped in clutter        -1.35  -0.43
+is a paragraph             1.16   0.20
+is a heading               1.11   0.13
+is a list item             1.42  -0.08
+is code                    0.84   0.54
+is a table                 0.57   0.74
+in footer                 -2.10  -0.56  <footer> footer contentinfo colophon foot
+in header                 -0.73   0.02  <header> header masthead topbar announcement
+in menu                   -1.84   0.03  <nav> <menu> nav navbar navigation menu submenu megamenu breadcrumb dropdown
                                         pagination pager toolbar flyout drawer offcanva navbox
-in contents                0.32   0.09  toc
-in sidebar                -1.12   0.18  <aside> aside sidebar complementary rail side secondary
-in widget                 -1.25  -0.40  widget textwidget
-in overlay                -2.28  -0.60  <dialog> dialog modal popup overlay popover tooltip lightbox toast
-in consent                -4.29  -1.28  cookie consent gdpr onetrust ot cmplz privacy cky ccpa
-in small print            -2.94  -0.93  disclaimer disclosure legal copyright footnote term affiliate
-in comments               -3.86  -0.06  comment disqu respond reply kommentar commentlist
-in reviews                -1.46  -0.17  review yotpo okendo jdgm rating
-in related                -1.26  -0.45  related recommended recommendation popular trending similar upsell crosssell
+in sidebar                -1.13   0.17  <aside> aside sidebar complementary rail side secondary
+in widget                 -1.22  -0.51  widget textwidget
+in overlay                -2.34  -0.67  <dialog> dialog modal popup overlay popover tooltip lightbox toast
+in consent                -4.30  -1.18  cookie consent gdpr onetrust ot cmplz privacy cky ccpa
+in small print            -2.80  -1.30  disclaimer disclosure legal copyright footnote term affiliate
+in comments               -4.59   0.02  comment disqu respond reply kommentar commentlist
+in reviews                -1.89  -0.21  review yotpo okendo jdgm rating
+in related                -0.94  -0.33  related recommended recommendation popular trending similar upsell crosssell
                                         recirc outbrain taboola suggested latest recent readmore more next prev previou
-in teaser                  0.15  -0.42  teaser excerpt thumbnail thumb
-in promotion              -0.78   0.04  ad advert advertisement sponsor sponsored promo promotion banner cta dfp
-in signup                 -2.08  -0.63  newsletter subscribe subscription signup optin login register paywall donate
-in form                   -1.16  -0.49  <form> <fieldset> form search input
-in sharing                -1.50  -0.29  share sharing social sharedaddy follow print like
-in byline                 -1.61   0.24  author byline bio meta metadata date time published timestamp dateline
-in tags                    0.17   0.31  tag categorie topic keyword
-in caption                -2.65  -0.92  <figcaption> caption credit
-in figure                 -0.29  -0.71  <figure> figure image img photo gallery video player media
-in carousel               -1.00  -0.02  carousel slider slide swiper slick
-in signature              -2.65  -1.47  signature
-in profile                -0.19   0.44  profile user avatar member reaction vote
-in quotation               1.74   1.24  <blockquote> quote
-in shopping               -1.20   0.01  cart shipping delivery filter facet sort wishlist checkout payment
-in concealed              -0.44  -0.23  hidden hide none invisible mobile fixed sticky
-in button                 -0.42  -0.14  btn button action control
-in notice                 -0.75   0.47  alert notice error notification feedback
-in summary                 0.14   0.75  summary subtitle standfirst dek subhead lead intro
-in description             0.37   0.31  description desc overview spec specification feature detail
-in text                    0.06  -0.06  prose richtext rte wysiwyg markdown formatted paragraph body text
-in content                 0.15   0.14  content
-in post                   -0.73  -0.17  post entry message answer postbody
-in product                -0.40  -0.02  product
-in questions               0.16  -0.26  faq accordion <details>
-in recipe                  2.55   1.34  recipe ingredient instruction
-in hero                   -0.04   0.46  hero
-in card                    0.06  -0.18  card tile item
-in main                    1.13   0.04  <main>
-in article                -0.74  -0.34  <article>
-in section                -0.18  -0.12  <section>
-in list                    0.62   0.62  <ul> <ol>
-in table                   0.41   0.30  <table>
-in definitions            -0.76  -0.18  <dl>
-says legal                -1.16  -0.62  cookies cookie privacy consent reserved copyright © terms disclaimer affiliate
+in advertisement           0.62  -0.03  ad advert advertisement sponsor sponsored dfp
+in promotion              -1.19   0.17  promo promotion banner cta
+in signup                 -2.16  -0.70  newsletter subscribe subscription signup optin login register paywall donate
+in form                   -1.94  -0.72  <form> <fieldset> form search input
+in sharing                -1.62  -0.38  share sharing social sharedaddy follow print like
+in byline                 -1.62   0.24  author byline bio meta metadata date time published timestamp dateline
+in caption                -2.40  -0.69  <figcaption> caption credit
+in figure                 -0.40  -0.77  <figure> figure image img photo gallery video player media
+in carousel               -1.13  -0.12  carousel slider slide swiper slick
+in signature              -2.59  -1.82  signature
+in quotation               1.71   1.31  <blockquote> quote
+in post                   -0.72  -0.38  post entry message answer postbody
+in recipe                  2.61   1.49  recipe ingredient instruction
+in main                    1.48   0.29  <main>
+in article                -0.76  -0.32  <article>
+in list                    0.56   0.62  <ul> <ol>
+says legal                -1.25  -0.53  cookies cookie privacy consent reserved copyright © terms disclaimer affiliate
                                         commission trademarks datenschutz datenschutzerklärung impressum javascript
                                         browser recaptcha
-says join                 -1.65  -1.05  subscribe newsletter newsletters inbox sign login log register unsubscribe
+says join                 -2.00  -1.28  subscribe newsletter newsletters inbox sign login log register unsubscribe
                                         abonnieren anmelden email
-says share                -1.10  -0.79  share tweet facebook twitter pinterest linkedin instagram whatsapp follow teilen
-says more                 -0.50  -0.55  more related also click next previous view mehr weiterlesen lesen auch
-says byline               -0.81  -0.48  posted published updated ago min tags tagged filed category categories comments
-                                        reply author veröffentlicht kommentare kommentar autor schlagwörter
-says credit               -1.60  -1.29  photo image images credit getty source foto bild quelle advertisement anzeige
-says shop                 -1.01  -0.42  cart shipping checkout delivery orders sale stock
-says we                   -0.60  -0.37  us our we please
-under related             -1.20  -0.62  related recommended popular trending latest recent similar also more like viewed
+says share                -1.14  -0.74  share tweet facebook twitter pinterest linkedin instagram whatsapp follow teilen
+says credit               -1.08  -0.98  photo image images credit getty source foto bild quelle advertisement anzeige
+under related             -1.28  -0.70  related recommended popular trending latest recent similar also more like viewed
                                         ähnliche mehr weitere auch
-under comments            -1.92  -0.18  comments comment responses reply reviews kommentare kommentar
-under about               -1.30  -0.45  about author contact subscribe newsletter share
-under facts                1.11  -0.01  description features specifications specs details overview
 """
 # Text under these clues hardly counts as prose when the page's shape is measured.
 _CLUTTER = frozenset(
     f"in {name}"
-    for name in "footer,menu,sidebar,overlay,consent,small print,comments,reviews,related,signup,sharing,signature,caption".split(",")
+    for name in "footer,menu,sidebar,overlay,consent,small print,comments,reviews,related,signup,sharing,signature,caption,advertisement".split(",")
 )
 _PROSE_KINDS = {
     **dict.fromkeys(("p", "blockquote"), "is a paragraph"),
@@ -2227,22 +2189,28 @@ def _clues(kind: str, words: Iterable[str]) -> frozenset[str]:
     return frozenset(filter(None, map(_model().clues[kind].get, words)))
 
 
-_NAMING = re.compile(r"""(?:class|id|role|itemprop|itemtype|aria-label)\s*=\s*("[^"]*|'[^']*|\S+)""", re.I)
+_NAMING = re.compile(r"""\s(?:class|id|role|itemprop|itemtype|CLASS|ID)\s*=\s*["']?((?<=")[^"]*|[^'>=]*)""")
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{3,}")
+_SIGNALS = {
+    "thread": r"forum|thread\b|discussion|viewtopic|phpbb|vbulletin",
+    "body": r"(?:article|entry|post|story|blog|news|markdown|main) ?(?:body|content|text)|rich ?text|prose",
+}
+
+
+@functools.lru_cache(maxsize=8192)
+def _name_clues(name: str) -> frozenset[str]:
+    """What one class or id suggests: its clues, and the signals, which have no weight of their own."""
+    words = " ".join(_NAME_WORD.findall(name)).lower() + " "
+    signals = [signal for signal, pattern in _SIGNALS.items() if re.search(pattern, words)]
+    return _clues("in", words.replace("s ", " ").split()).union(signals)
 
 
 @functools.lru_cache(maxsize=4096)
-def _name_clues(tag: str, attrs: str) -> frozenset[str]:
-    """What an element's names suggest: its clues, and "thread" and "body", which have no weight."""
+def _element_clues(tag: str, attrs: str) -> frozenset[str]:
     if tag in _HEADINGS or tag == "dt" or (tag == "section" and "class" not in attrs and "comments" not in attrs):
         attrs = attrs.replace(" id=", " ")  # such an id only repeats the heading, whatever its subject
-    names = " ".join(_NAMING.findall(attrs))
-    words = " ".join(re.findall(r"[A-Z]?[a-z]{2,}|[A-Z]{3,}", names)).lower() + " "
-    clues = _clues("in", [f"<{tag}>", *words.replace("s ", " ").split()])
-    if re.search(r"forum|thread |discussion|viewtopic|phpbb|vbulletin", words) or "QAPage" in names:
-        clues |= {"thread"}
-    if re.search(r"(?:article|entry|post|story|blog|news|markdown|main) ?(?:body|content|text)|rich ?text|prose", words):
-        clues |= {"body"}
-    return clues
+    names = " ".join(_NAMING.findall(attrs)).split()
+    return _clues("in", [f"<{tag}>"]).union(*map(_name_clues, names))
 
 
 class _Totals(list[float]):
@@ -2267,17 +2235,13 @@ class _Outline:
         self.links = [min(block.linked / len(block.text) * 1.05, 1) for block in page.blocks]
         counts = collections.Counter(texts)
         self.copies = [1 if block.kind == "pre" else counts[block.text] for block in page.blocks]
-        self.words = [re.findall(r"\w+|©", text[:120].lower()) for text in texts]
-        title = f"{page.meta.get('og:title', '')[:300]} {page.meta.get('<title>', '')[:300]}"
-        title_words = set(re.findall(r"\w+", _normalize("NFC", title).lower()))
-        self.title_words = [len(title_words.intersection(words)) for words in self.words]
         self.headline = self._find_headline()
         self.text = _Totals(self.sizes)
         prose = [
             size * (1 - link) / copies if size >= 60 and link < 0.5 else 0
             for size, link, copies in zip(self.sizes, self.links, self.copies)
         ]
-        self.names = {box: _name_clues(box.tag, box.attrs[:600]) for box in [*page.boxes, page.root]}
+        self.names = {box: _element_clues(box.tag, box.attrs[:600]) for box in [*page.boxes, page.root]}
         self.types = " ".join(str(node.get("@type")) for node in json_ld)
         self.is_thread = self._looks_like_thread(_Totals(prose), url or page.meta.get("og:url", ""))
         self.is_manual = not self.is_thread and any(
@@ -2294,8 +2258,12 @@ class _Outline:
         self._add_own_clues()
 
     def _find_headline(self) -> int:
+        meta = self.page.meta
+        title = set(_first_words(meta.get("og:title", "")) + _first_words(meta.get("<title>", "")))
+
         def likeness(index: int) -> float:
-            return self.title_words[index] / (len(self.words[index]) + 2) - self.links[index] * 0.2
+            words = _first_words(self.texts[index])
+            return len(title.intersection(words)) / (len(words) + 2) - self.links[index] * 0.2
 
         headings = [index for index, block in enumerate(self.blocks) if block.kind in _HEADINGS]
         first_rank = [index for index in headings if self.blocks[index].kind == "h1"]
@@ -2326,47 +2294,52 @@ class _Outline:
         return [inherited[block.box] for block in self.blocks]
 
     def _place_blocks(self) -> None:
-        """Find each block's smallest group, section and region, and the repeated card that holds it."""
+        """Find each block's smallest group and region, and how many cards there are like the one around it."""
         root = self.page.root
         kinds = {box: (box.parent.parent, box.tag, _first_class(box.attrs)) for box in self.groups}
         repeats = collections.Counter(kinds.values())
-        places = {root: (root, root, root, root, 0)}
+        places = {root: (root, root, 0)}
         for box in reversed(self.page.boxes):
             place = places[box.parent]
-            if (count := box.end - box.first) > 1:
-                _, section, region, card, cards = place
-                size, siblings = self.text.within(box), repeats[kinds[box]]
-                if siblings >= max(cards, 3):
-                    card, cards = box, siblings
-                section = box if size >= 300 and count > 2 else section
-                place = (box, section, box if size >= 1500 and count > 4 else region, card, cards)
+            if box in kinds:
+                is_region = box.end - box.first > 4 and self.text.within(box) >= 1500
+                place = (box, box if is_region else place[1], max(place[2], repeats[kinds[box]]))
             places[box] = place
-        self.group, self.section, self.region, self.card, self.cards = zip(*(places[b.box] for b in self.blocks))
+        self.group, self.region, self.cards = zip(*[places[block.box] for block in self.blocks])
 
     def _add_own_clues(self) -> None:
         heading, heading_end = frozenset[str](), 0
-        for index, (block, size, words) in enumerate(zip(self.blocks, self.sizes, self.words)):
+        for index, (block, size) in enumerate(zip(self.blocks, self.sizes)):
+            words = _first_words(block.text) if size < 200 else []
             if block.kind in _HEADINGS:
-                heading, heading_end = _clues("under", words if size < 50 else ()), self.section[index].end
+                heading = _clues("under", words if size < 50 else ())
+                heading_end = self._section(block.box).end if heading else 0
             self.clues[index] = self.clues[index].union(
                 [_PROSE_KINDS.get(block.kind, "")],
                 heading if index < heading_end else (),
-                _clues("says", words) if size < 200 else (),
-                _name_clues("", block.lead[:600]) if block.lead and size < 200 else (),
+                _clues("says", words),
+                _element_clues("", block.lead[:600]) if block.lead and words else (),
             )
+
+    def _section(self, box: _Box) -> _Box:
+        while box is not box.parent and (box.end - box.first < 3 or self.text.within(box) < 300):
+            box = box.parent
+        return box
 
     def inside(self, box: _Box, value: float = 1, outside: float = 0) -> list[float]:
         return [outside] * box.first + [value] * (box.end - box.first) + [outside] * (len(self.blocks) - box.end)
 
 
+def _first_words(text: str) -> list[str]:
+    return _normalize("NFC", text[:120]).lower().replace(":", " ").replace(",", " ").replace(".", " ").split()
+
+
 def _first_class(attrs: str) -> str:
-    match = re.search(r"""class=["']?([a-zA-Z_-]*)""", attrs)
-    return match[1] if match else ""
+    return attrs.partition("class=")[2][1:80].partition(" ")[0].partition('"')[0].rstrip("0123456789")
 
 
 def _text_features(outline: _Outline) -> _Features:
     texts, sizes, meta = outline.texts, outline.sizes, outline.page.meta
-    ends = [text[-1] in '.!?。"”…:।' for text in texts]
     description = (meta.get("og:description") or meta.get("description", ""))[:50]
     described = " ".join(_json_ld_texts(outline.json_ld))[:10_000]
     in_json_ld = [len(text) > 25 and text[:30] in described for text in texts]
@@ -2376,25 +2349,21 @@ def _text_features(outline: _Outline) -> _Features:
     return {
         "any block": [1] * len(texts),
         "very short": [size < 15 for size in sizes],
-        "short": [size < 40 for size in sizes],
         "long": [size > 150 for size in sizes],
         "share of the text": [(size / outline.text.all) ** 0.5 for size in sizes],
         "link text": outline.links,
         "linked heading": [link * (b.kind in _HEADINGS) for link, b in zip(outline.links, outline.blocks)],
-        "ends a sentence": ends,
+        "ends a sentence": [text[-1] in '.!?。"”…:।' for text in texts],
         "ends in an ellipsis": [text.endswith(("...", "…", "…]", "...]")) for text in texts],
-        "long with no stops": [len(t) > 100 and not (end or ". " in t or ", " in t) for t, end in zip(texts, ends)],
         "has a date": [len(text) < 100 and bool(dated(text)) for text in texts],
         "has separators": ["|" in text or " · " in text for text in texts],
         "all capitals": [len(text) > 15 and text.isupper() for text in texts],
         "repeated in a thread": [outline.is_thread and copies > 1 for copies in outline.copies],
         "occurs twice": [copies > 1 for copies in outline.copies],
-        "occurs often": [copies > 3 for copies in outline.copies],
         "repeats a long block": [
             copies > 1 and len(text) > 50 and first_copy[text] < index
             for index, (text, copies) in enumerate(zip(texts, outline.copies))
         ],
-        "words of the title": [min(count, 4) / 4 for count in outline.title_words],
         "is the description": [len(description) > 20 and description in text for text in texts],
         "outside the json-ld": [0 if inside else json_ld_share for inside in in_json_ld],
     }
@@ -2404,8 +2373,6 @@ def _place_features(outline: _Outline) -> _Features:
     prose, headline, count = outline.prose, outline.headline, len(outline.blocks)
     total = prose.all + 1
     among_siblings = _totals_by(outline.group, outline.prose_sizes)
-    price = re.compile(r"[$€£¥₹](?:\s?\d|(?<=\d.)|(?<=\d .))").search
-    prices = _Totals(len(text) < 200 and bool(price(text)) for text in outline.texts)
     near = outline.blocks[headline].box if headline >= 0 else outline.page.root
     while near is not near.parent and prose.within(near) < 0.15 * total:
         near = near.parent
@@ -2428,12 +2395,9 @@ def _place_features(outline: _Outline) -> _Features:
         "after all prose": [before > 0.98 * total for before in prose[:-1]],
         "amount of page prose": [math.log(total + 100) / 5 - 1.6] * count,
         "prose among siblings": [(among_siblings[group] / total) ** 0.5 for group in outline.group],
-        "prose in section": [(abs(prose.within(section)) / total) ** 0.5 for section in outline.section],
-        "one of many cards": [math.log(cards) / 3 if cards else 0 for cards in outline.cards],
-        "in a priced card": [n > 0 and prices.within(card) > 0 for card, n in zip(outline.card, outline.cards)],
+        "one of many cards": [math.log(cards) / 3 if cards > 2 else 0 for cards in outline.cards],
         "outside own article": outline.inside(own_article, 0, prose.within(own_article) / total),
         "outside main": outline.inside(max(mains, key=outline.text.within, default=outline.page.root), 0, 1),
-        "far down a thread": [outline.is_thread * before / total for before in prose[:-1]],
         "post in a thread": [outline.is_thread and "in post" in clues for clues in outline.clues],
         "outside named body": [0 if inside else body_share for inside in in_body],
     }
@@ -2456,7 +2420,7 @@ def _context_features(outline: _Outline, scores: list[float]) -> _Features:
     masses = list(map(operator.mul, chances, outline.sizes))  # the characters expected to be content
     content, text, best_chance = _Totals(masses), outline.text, max(chances)
     shares = [(content.within(box) / content.all, box) for box in outline.groups]
-    core, bulk = (next((b for share, b in shares if share > least), outline.page.root) for least in (0.6, 0.8))
+    core = next((box for share, box in shares if share > 0.6), outline.page.root)
     best_fit, best = max(
         ((2 * share * content.all / (content.all + text.within(box)), box) for share, box in shares),
         key=operator.itemgetter(0),
@@ -2468,19 +2432,16 @@ def _context_features(outline: _Outline, scores: list[float]) -> _Features:
     story_box, story_mass = max(_totals_by(outline.group, masses).items(), key=operator.itemgetter(1))
     story = 0 if outline.is_thread else story_mass / content.all
     return {
-        "first score": chances,
         "below the best score": [best_chance - chance for chance in chances],
         "previous score": [0, *chances[:-1]],
         "next score": following,
         "heads content": [chance * (b.kind in _HEADINGS) for chance, b in zip(following, outline.blocks)],
         "content in region": [(abs(content.within(box)) / content.all) ** 0.5 for box in outline.region],
         "outside the core": outline.inside(core, 0, content.within(core) / text.within(core)),
-        "outside the bulk": outline.inside(bulk, 0, content.within(bulk) / text.within(bulk)),
         "inside the best box": outline.inside(best, best_fit),
         "near the content's end": [1 / (21 - 20 * so_far / content.all) for so_far in content[1:]],
         "outside the story": outline.inside(story_box, 0, story),
         "nested in the story": [story * (group is not story_box) for group in outline.group],
-        "opens the story": [story / (1 + before / 100) for before in content[:-1]],
         "short in a story": [story * (size < 80) for size in outline.sizes],
         "link in a story": [story * link for link in outline.links],
         "score of lookalikes": [look_masses[look] / look_sizes[look] for look in looks],
@@ -2489,11 +2450,13 @@ def _context_features(outline: _Outline, scores: list[float]) -> _Features:
 
 
 def _weigh(features: _Features, clues: list[frozenset[str]], weights: dict[str, float]) -> list[float]:
-    used = [name for name in features if weights[name]]
-    factors = [weights[name] for name in used]
-    clue_totals = {found: math.fsum(weights.get(name, 0) for name in found) for found in set(clues)}
-    rows = zip(*(features[name] for name in used))
-    return [sum(map(operator.mul, row, factors), clue_totals[found]) for row, found in zip(rows, clues)]
+    # x·w is (|x + w|² - |x - w|²) / 4, and `math.dist` runs in C where a sum of products would not.
+    plus, minus = (tuple(sign * weights[name] for name in features) for sign in (1, -1))
+    clue_totals = {found: math.fsum(filter(None, map(weights.get, found))) for found in set(clues)}
+    return [
+        (math.dist(row, minus) ** 2 - math.dist(row, plus) ** 2) / 4 + clue_totals[found]
+        for row, found in zip(zip(*features.values()), clues)
+    ]
 
 
 def _matches(box: _Box, selectors: str) -> bool:
@@ -2521,7 +2484,8 @@ def _follow_site_rule(outline: _Outline, keep: list[bool], wanted: str, unwanted
 def _is_plain(outline: _Outline, index: int, shared: frozenset[str] = frozenset()) -> bool:
     """Whether nothing in a block's markup speaks against it, but for the clues that it shares with content."""
     weights = _model().first
-    return not any(name.startswith("in ") and weights[name] < -1 for name in outline.clues[index] - shared)
+    clues = outline.clues[index] - shared
+    return clues.isdisjoint(_CLUTTER) and not any(name.startswith("in ") and weights[name] < -1 for name in clues)
 
 
 def _fill_holes(outline: _Outline, keep: list[bool]) -> None:
@@ -3052,7 +3016,7 @@ class _Basket:
     def excerpts(self, count: int) -> list[str]:
         pieces: list[list[str]] = [[] for _ in range(count)]
         order = sorted(self.chosen)
-        for index, following in zip(order, order[1:] + order[-1:]):
+        for index, following in itertools.zip_longest(order, order[1:], fillvalue=0):
             passage = self.passages[index]
             parts = pieces[passage.source]
             if not parts and _adjoin(self.passages, index, index - 1):
@@ -3068,7 +3032,7 @@ class _Basket:
     def _gap_space(before: _Passage, after: _Passage) -> str:
         if before.needs or after.needs:
             return "\n"
-        return " " if before.paragraph == after.paragraph and before.is_prose else "\n\n"
+        return " " if before.paragraph == after.paragraph and before.is_prose and before.start < after.start else "\n\n"
 
 
 def _adjoin(passages: list[_Passage], index: int, other: int) -> bool:
