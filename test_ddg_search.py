@@ -569,7 +569,10 @@ class Transport(Case):
         self.assertIn("timed out", results[2]["error"])
 
     def test_bodies_that_are_read(self):
-        packed, hints = gzip.compress(b"<p>one ") + gzip.compress(b"two"), b"HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n"
+        packed, hints = (
+            gzip.compress(b"<p>one ") + gzip.compress(b"two"),
+            b"HTTP/1.1 103 Early Hints\r\nLink: x\r\n\r\n",
+        )
         for route in (
             reply(packed, Content_Encoding="gzip"),
             reply(packed + b"\r\n", Content_Encoding="GZIP"),
@@ -631,9 +634,20 @@ class Transport(Case):
     def test_the_guard_sees_every_spelling(self):
         port = self.site.server_address[1]
         for proxy in (None, self.site.url):
-            for host in ("127.0.0.1", "localhost", "localhost.", "127.1", "0x7f.1", "2130706433", "%31%32%37.1", "[::1]"):
+            for host in (
+                "127.0.0.1",
+                "localhost",
+                "localhost.",
+                "127.1",
+                "0x7f.1",
+                "2130706433",
+                "%31%32%37.1",
+                "[::1]",
+            ):
                 client = self.client(allow_private=False, proxy=proxy)
-                self.assertIn("allow_private", str(self.failure(ddg.read_page, f"http://{host}:{port}/", client=client)))
+                self.assertIn(
+                    "allow_private", str(self.failure(ddg.read_page, f"http://{host}:{port}/", client=client))
+                )
         self.assertEqual(self.requests, [])
 
     def test_the_guard_judges_what_a_name_resolves_to(self):
@@ -650,7 +664,9 @@ class Transport(Case):
             found = ddg.get_web_search_results("tea", client=ddg.Client(endpoint="http://search.test/html/"))
         self.assertIsNone(found["results"][0]["error"])
         self.assertIn("private address", found["results"][1]["error"])
-        self.assertEqual([request.headers["Proxy-Authorization"] for request in self.requests], ["Basic bWU6cEBzcw=="] * 3)
+        self.assertEqual(
+            [request.headers["Proxy-Authorization"] for request in self.requests], ["Basic bWU6cEBzcw=="] * 3
+        )
         self.assertNotIn("p%40ss", str(logs.output))
 
     def test_no_proxy_and_unusable_proxies(self):
@@ -736,11 +752,13 @@ class Markup(unittest.TestCase):
 
     def test_charsets_as_browsers_read_them(self):
         for label, codec, text in [
-            ("gb2312", "gbk", "镕"), ("x-gbk", "gbk", "镕"), ("Shift_JIS", "cp932", "①"), ("ISO-8859-1", "cp1252", "“"),
-            ("windows-874", "cp874", "ชา"), ("euc-kr", "cp949", "똠"), ("none", "utf-8", "é"), ("utf-7", "utf-8", "é+AGE-"),
-            ("hex", "utf-8", "é"),
+            ("gb2312", "gbk", "镕"), ("x-gbk", "gbk", "镕"), ("Shift_JIS", "cp932", "①"), ("euc-kr", "cp949", "똠"),
+            ("ISO-8859-1", "cp1252", "“"), ("windows-874", "cp874", "ชา"),
+            ("none", "utf-8", "é"), ("utf-7", "utf-8", "é+AGE-"), ("hex", "utf-8", "é"),
         ]:  # fmt: skip
-            meta = f"<!-- <meta charset=koi8-r> -->{' ' * 2000}<meta http-equiv=content-type content='a; charset={label}'>"
+            meta = (
+                f"<!-- <meta charset=koi8-r> -->{' ' * 2000}<meta http-equiv=content-type content='a; charset={label}'>"
+            )
             self.assertEqual(ddg.extract_main_content((meta + text).encode(codec)), text)
             self.assertEqual(ddg._decode(text.encode(codec), f'text/html; charset="{label}"')[0], text)
 
@@ -808,7 +826,9 @@ class Blocks(unittest.TestCase):
 
     def test_what_is_not_shown_is_dropped(self):
         for attrs in ("hidden", "aria-hidden=true", 'STYLE="color:red; DISPLAY: none"', 'style="visibility:hidden"'):
-            self.assert_becomes(f"<div {attrs}><div>no</div>no</div><p>Yes<span {attrs}><span>x</span>x</span>.", "Yes.")
+            self.assert_becomes(
+                f"<div {attrs}><div>no</div>no</div><p>Yes<span {attrs}><span>x</span>x</span>.", "Yes."
+            )
         self.assert_becomes("<ul><li hidden>no<li>Yes.</ul><style>p{}</style><noscript>no</noscript>", "- Yes.")
         self.assert_becomes("<p>Yes.<select><option>no</select><button>no</button><textarea>no</textarea>", "Yes.")
 
@@ -820,7 +840,9 @@ class Blocks(unittest.TestCase):
         )
 
     def test_code_is_kept_character_for_character(self):
-        html = "<pre>@cache\ndef f():\n    <span class=comment># why</span>\n\n\t<span>os</span><span>.</span>sync()</pre>"
+        html = (
+            "<pre>@cache\ndef f():\n    <span class=comment># why</span>\n\n\t<span>os</span><span>.</span>sync()</pre>"
+        )
         code = "@cache\ndef f():\n    # why\n\n\tos.sync()"
         self.assert_becomes(html, f"```\n{code}\n```")
         self.assert_becomes(html * 2, f"{code}\n\n{code}", markdown=False)
@@ -836,7 +858,7 @@ class Blocks(unittest.TestCase):
             "<table><tr><td><pre>1\n2</pre></td><td><pre>a = 1\n  b</pre></td></tr></table>",
             '<table><tr><td class="blob-num">1<td class="blob-code">a = 1<tr><td class="blob-num">2'
             '<td class="blob-code">  b</table>',
-            '<table><tr><td class="gutter"><div>1</div><div>2</div><td class="code"><div>a = 1</div><div>  b</div></table>',
+            "<table><tr><td class=gutter><div>1</div><div>2</div><td class=code><div>a = 1</div><div>  b</div></table>",
         ):
             self.assert_becomes(html, "```\na = 1\n  b\n```")
 
@@ -846,12 +868,14 @@ class Blocks(unittest.TestCase):
             ("Run <code>npm i @scope/pkg@2</code>, or <code>a`b</code>.", "Run `npm i @scope/pkg@2`, or `` a`b ``."),
             ("See http://a.test/x_y_z or a@b.test, <b>tea</b>pot.", "See http://a.test/x_y_z or a@b.test, teapot."),
             ("2<sup>8</sup> values<sup class=reference>[4]</sup>, 1<sup>st</sup>", "2^8 values, 1st"),
+            ("<a class=reference href=/>Up to</a> 2<sup>31</sup>", "Up to 2^31"),
             ("Some <i>e</i><sup>n + 1</sup>.<sup><a href='#fn1'>1</a></sup>", "Some e^(n + 1)."),
             (f'So <span class="mwe-math-mathml-inline" style="display: none">{tex}</span><img alt="x^2">.', "So x^2."),
             (f'So <span class="katex-mathml">{tex}</span><span aria-hidden="true">x2</span>.', "So x^2."),
-            ("Sold by <a href=a>Leaf</a><a href=b>Notes</a> for <span>nine</span><span>$5</span>.", "Sold by Leaf Notes for nine $5."),
+            ("By <a href=a>Leaf</a><a href=b>Notes</a>, <span>two</span><span>$5</span>.", "By Leaf Notes, two $5."),
         ]:  # fmt: skip
             self.assert_becomes(f"<p>{html}</p>", text)
+        self.assert_becomes('<h2>Usage<a href="#usage">¶</a></h2>', "## Usage")
 
     def test_every_value_stands_under_its_heading(self):
         html = """<table><tr><th rowspan=2>Tea<th colspan=2>Steep<tr><th>min<th>max
@@ -875,8 +899,12 @@ class Blocks(unittest.TestCase):
         self.assertIn("See [the `guide`](http://a.test/a%20%28b%29) or not.", content)
 
     def test_any_input_gives_text(self):
-        tags = "p div li ol table tr td th pre code sup a span nav svg math h1 form button br noscript blockquote".split()
-        pieces = [form.format(tag) for tag in tags for form in ("<{}>", "</{}>", "<{} hidden>", "<{} href=x colspan=2>")]
+        tags = (
+            "p div li ol table tr td th pre code sup a span nav svg math h1 form button br noscript blockquote".split()
+        )
+        pieces = [
+            form.format(tag) for tag in tags for form in ("<{}>", "</{}>", "<{} hidden>", "<{} href=x colspan=2>")
+        ]
         pieces += ["word ", "A sentence. ", "1", "\n", "<", "&#", "\0", "\ud800", "<!--", "é"] * 4
         chance = random.Random(2)
         for _ in range(500):
@@ -893,16 +921,42 @@ class Blocks(unittest.TestCase):
 
 class Scores(unittest.TestCase):
     BODY = "\n\n".join(PROSE)
-    POSTS = "".join(f'<div class="comment"><a href="/u">user{n}</a><p>{text}</p></div>' for n, text in enumerate(filler(3)))
+    POSTS = "".join(
+        f'<div class="comment"><a href="/u">user{n}</a><p>{text}</p></div>' for n, text in enumerate(filler(3))
+    )
 
     def test_the_article_and_nothing_else(self):
         self.assertEqual(ddg.extract_main_content(article()), "# Brewing green tea\n\n" + self.BODY)
 
     def test_misleading_wrappers(self):
-        for start in ('<div class="overflow-hidden">', '<div class="hidden md:block">', "<form>", '<div id="has-sidebar">'):
+        for start in (
+            '<div class="overflow-hidden">',
+            '<div class="hidden md:block">',
+            "<form>",
+            '<div id="has-sidebar">',
+        ):
             self.assertIn(self.BODY, ddg.extract_main_content(page(start + paragraphs(PROSE) + "</div></form>")))
 
+    def test_clutter_amid_the_text(self):
+        for name in ("advertisement", "cookie-banner", "newsletter-signup", "share-tools"):
+            text = ddg.extract_main_content(article(f'<div class="{name}"><p>{filler(1)[0]}</p></div>'))
+            self.assertEqual(text, "# Brewing green tea\n\n" + self.BODY, name)
+
+    def test_documentation_is_kept_whole(self):
+        entry = '<dt id="m.cookie{0}">cookie{0}(name)</dt><dd><p>{1}</p><p>New in 2.</p><pre>f()</pre></dd>'
+        entries = "".join(entry.format(number, text) for number, text in enumerate(PROSE))
+        text = ddg.extract_main_content(page(f'<div><h1>m</h1><dl>{entries}</dl><p><a href="x">See also</a></div>'))
+        self.assertEqual(
+            [text.count(part) for part in ("(name)", "New in 2.", "f()", "# m", "See also")], [6, 6, 6, 1, 1]
+        )
+
+    def test_a_closing_list_belongs_to_the_text(self):
+        html = page(f"<article>{paragraphs(PROSE)}<h2>Steps</h2><ol><li>Boil<li>Pour</ol></article>")
+        self.assertEqual(ddg.extract_main_content(html), self.BODY + "\n\n## Steps\n\n1. Boil\n2. Pour")
+
     def test_a_tiny_page(self):
+        notice = f'<div class="cookie-bar">{PROSE[0]}</div>'
+        self.assertEqual(ddg.extract_main_content(notice + "<p>Turn on JavaScript first."), "Turn on JavaScript first.")
         self.assertEqual(ddg.extract_main_content("<nav><img src=a><br></nav><p>First<p>Second"), "First\n\nSecond")
 
     def test_a_menu_without_its_end_tag(self):
@@ -920,7 +974,9 @@ class Scores(unittest.TestCase):
         self.assertIn("\n\n".join(PROSE[:4]), ddg.extract_main_content(page("<h1>How?</h1>" + "".join(posts))))
 
     def test_a_section_named_after_its_heading_is_not_clutter(self):
-        section = '<section id="cookie-objects"><h2>Cookie objects</h2><p>Each one has a name and a value.</p></section>'
+        section = (
+            '<section id="cookie-objects"><h2>Cookie objects</h2><p>Each one has a name and a value.</p></section>'
+        )
         self.assertIn("## Cookie objects\n\nEach one has", ddg.extract_main_content(article(section)))
 
     def test_site_selectors_apply_by_suffix_and_fall_through_when_stale(self):
@@ -974,6 +1030,7 @@ class Documents(Case):
         broken = '<script type="application/ld+json">' + '{"a":' * 9000 + "</script>"
         self.assertEqual(ddg.extract_main_content(broken + description + self.SHELL), "About tea.")
         self.assertIn(PROSE[5], ddg.extract_main_content(f"<p>Loading…</p><div hidden>{paragraphs(PROSE)}</div>"))
+        self.assertEqual(ddg.extract_main_content(description + "<p>Hi."), "Hi.\n\nAbout tea.")
         self.assertNotIn("Three", ddg.extract_main_content(article(head=json_ld(story))))
 
     def test_title_and_date(self):
@@ -1066,7 +1123,8 @@ class Passages(unittest.TestCase):
 
 def block(*contents, title="Title", url="http://a.test/", **options):
     sources = [
-        {"title": title, "url": url, "snippet": "", "content": content, "date": None, "error": None} for content in contents
+        {"title": title, "url": url, "snippet": "", "content": content, "date": None, "error": None}
+        for content in contents
     ]
     return ddg.format_web_search_results_for_prompt({"query": "tea", "timestamp": "now", "results": sources}, **options)
 
@@ -1097,7 +1155,9 @@ class Prompt(unittest.TestCase):
 
     def test_footnote_marks_are_not_citations_but_indexes_stay(self):
         code = "`rows[2]`, sys.argv[1] and a[3]\n```\nrows[2]\n```"
-        self.assertIn(f"Tea[a] is old.⟦2⟧⟦3⟧ China⟦4⟧ grows it. {code}", block(f"Tea[a] is old.[2][3] China[4] grows it. {code}"))
+        self.assertIn(
+            f"Tea[a] is old.⟦2⟧⟦3⟧ China⟦4⟧ grows it. {code}", block(f"Tea[a] is old.[2][3] China[4] grows it. {code}")
+        )
 
     def test_the_query_leaves_out_what_was_pasted(self):
         log, document = "\n".join(f"2026-01-02 10:00:{n} ERROR why? secret" for n in range(300)), " ".join(filler(30))
@@ -1126,7 +1186,9 @@ class MCP(Case):
         super().setUp()
         self.site.serve_tea()
         self.answers = queue.Queue()
-        self.server = ddg._MCPServer(self.client(), {}, mock.Mock(write=lambda line: self.answers.put(json.loads(line))))
+        self.server = ddg._MCPServer(
+            self.client(), {}, mock.Mock(write=lambda line: self.answers.put(json.loads(line)))
+        )
 
     def send(self, method, identifier=1, **params):
         message = {"jsonrpc": "2.0", "method": method, "params": params, **({"id": identifier} if identifier else {})}
@@ -1152,7 +1214,15 @@ class MCP(Case):
         self.assertEqual(self.ask("tools/list", _meta={"io.modelcontextprotocol/protocolVersion": "1"})["code"], -32022)
 
     def test_malformed_lines_do_not_end_it(self):
-        lines = [b"{", b"\xff", b"[" * 99999, b"[]", b'{"id":[],"method":"ping"}', b"x" * 2**21, b'{"id":0,"method":"ping"}']
+        lines = [
+            b"{",
+            b"\xff",
+            b"[" * 99999,
+            b"[]",
+            b'{"id":[],"method":"ping"}',
+            b"x" * 2**21,
+            b'{"id":0,"method":"ping"}',
+        ]
         self.server.serve(io.BytesIO(b"\n".join(lines)))
         codes = [self.answers.get_nowait().get("error", {}).get("code") for _ in lines]
         self.assertEqual(codes, [-32700, -32700, -32700, -32600, -32600, -32600, None])
@@ -1221,7 +1291,9 @@ class CommandLine(Case):
         return self.stack.enter_context(subprocess.Popen(command, cwd=self.folder, **pipes))
 
     def test_listing(self):
-        listing = f"1. Brewing green tea (2026-03-02)\n   {self.site.url}/tea\n   How long to steep it, and how hot.\n\n"
+        listing = (
+            f"1. Brewing green tea (2026-03-02)\n   {self.site.url}/tea\n   How long to steep it, and how hot.\n\n"
+        )
         self.assertEqual(self.run_main("green", "-n", "1", "tea"), (0, listing, ""))
         self.assertEqual(self.requests[0].fields["q"], "green tea")
 

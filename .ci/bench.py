@@ -76,14 +76,17 @@ def speed(folder):
     largest = max((sample.html for sample in samples), key=len)
     tracemalloc.start()
     ddg.extract_main_content(largest)
-    print(f"Peak allocation on the largest page ({len(largest) / 1e6:.1f} MB): {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
+    peak = tracemalloc.get_traced_memory()[1]
+    print(f"Peak allocation on the largest page ({len(largest) / 1e6:.1f} MB): {peak / 1e6:.0f} MB")
     tracemalloc.stop()
 
 
 def passages(folder):
     sets, methods = questions.load(folder), (ddg.select_passages, questions.openings, questions.plain_bm25)
     with Pool() as pool:
-        kept = {name: pool.starmap(questions.answers_kept, [(m, cases) for m in methods]) for name, cases in sets.items()}
+        kept = {
+            name: pool.starmap(questions.answers_kept, [(m, cases) for m in methods]) for name, cases in sets.items()
+        }
     kept["xquad mean"] = [statistics.mean(row[i] for name, row in kept.items() if name != "covid") for i in range(3)]
     print(f"{'Answers kept':12} ours, openings, plain BM25")
     for name, row in kept.items():
@@ -114,7 +117,11 @@ def serve(pipe, pages, delay, failing):
 
     def answer(request):
         time.sleep(delay)
-        route = chance.choice(faults) if chance.random() < failing else (page if "n" in request.fields else results)(request)
+        route = (
+            chance.choice(faults)
+            if chance.random() < failing
+            else (page if "n" in request.fields else results)(request)
+        )
         route(request)
 
     with fixtures.Site() as site:
@@ -154,7 +161,9 @@ def load(folder):
             try:
                 found = ddg.get_web_search_results(f"tea {number}", client=client)["results"]
                 own = [s["error"] or f"page {number * 5 + i}." in s["content"] for i, s in enumerate(found)]
-                outcomes.append("own results" if all(own) and fixtures.titles(found) == [f"tea {number}"] * 5 else "WRONG")
+                outcomes.append(
+                    "own results" if all(own) and fixtures.titles(found) == [f"tea {number}"] * 5 else "WRONG"
+                )
             except ddg.WebError:
                 outcomes.append("WebError")
 
@@ -195,7 +204,10 @@ def interfaces(folder):
                 runs[f"MCP {tool}, {size} pages"] = (["-m", "ddg_search", "--mcp"], json.dumps(call).encode())
         options = {"cwd": ROOT, "env": env, "stdout": subprocess.DEVNULL, "check": True}
         for name, (args, line) in runs.items():
-            times = [seconds(time.monotonic, subprocess.run, [sys.executable, *args], input=line, **options) for _ in range(15)]
+            times = [
+                seconds(time.monotonic, subprocess.run, [sys.executable, *args], input=line, **options)
+                for _ in range(15)
+            ]
             print(f"{name:28} {statistics.median(times) * 1000:5.0f} ms, with start-up")
 
 
