@@ -2179,9 +2179,9 @@ says credit               -1.09  -0.98  photo image images credit getty source f
 under related             -1.27  -0.72  related recommended popular trending latest recent similar also more like viewed
                                         ähnliche mehr weitere auch
 """
-_NEVER_CONTENT = frozenset(("in advertisement", "in consent", "in signup", "in sharing"))
+_INSERTS = frozenset(("in advertisement", "in consent", "in signup", "in sharing"))
 # Text under these clues hardly counts as prose when the page's shape is measured.
-_CLUTTER = _NEVER_CONTENT.union(
+_CLUTTER = _INSERTS.union(
     ("in footer", "in menu", "in sidebar", "in overlay", "in small print", "in comments", "in reviews"),
     ("in related", "in signature", "in caption"),
 )
@@ -2289,7 +2289,6 @@ class _Outline:
             for size, clues in zip(prose, self.clues)
         ]
         self.prose = _Totals(self.prose_sizes)
-        self.eligible = list(map(_NEVER_CONTENT.isdisjoint, self.clues))
         self._place_blocks()
         self._add_own_clues()
 
@@ -2544,6 +2543,15 @@ def _carries_on(outline: _Outline, index: int) -> bool:
     return block.kind != "p" or (block.box.parent is before.box.parent and block.box.attrs == before.box.attrs)
 
 
+def _without_inserts(outline: _Outline, scores: list[float]) -> list[float]:
+    """An insert can read like the text around it, so its name decides, unless much of the text bears it."""
+    is_insert = [not _INSERTS.isdisjoint(clues) for clues in outline.clues]
+    kept = [size * (score > 0) for size, score in zip(outline.sizes, scores)]
+    if sum(itertools.compress(kept, is_insert)) > max(0.2 * sum(kept), 200):
+        return scores
+    return [-math.inf if insert else score for score, insert in zip(scores, is_insert)]
+
+
 def _fill_holes(outline: _Outline, keep: list[bool]) -> None:
     """Keep what the scores left out of running text, since a short line can be the one that matters."""
     kept, blocks = _Totals(map(operator.mul, keep, outline.sizes)), outline.blocks
@@ -2587,7 +2595,7 @@ def _main_blocks(page: _BlockParser, json_ld: list[dict[str, Any]], url: str) ->
     features = _own_features(outline)
     features.update(_context_features(outline, _weigh(features, outline.clues, _model().first)))
     scores = _weigh(features, outline.clues, _model().second)
-    scores = [score if ok else -math.inf for score, ok in zip(scores, outline.eligible)]
+    scores = _without_inserts(outline, scores)
     bar = min(0, max(scores) - 1)  # on a page with no clear content, the best there is
     keep = [score > bar for score in scores]
     if outline.text.all < 500:  # too small to have a shape
