@@ -2632,6 +2632,7 @@ _WALL_TEXT = (
     r"|checking (?:your browser|if the site connection)|and cookies to continue|detected unusual traffic"
     r"|enable js and disable any ad blocker|incapsula incident|press (?:&|and) hold"
 )
+_WALL_NAMES = r"challenge-(?:form|running|stage)|px-captcha"  # of a box, whatever the language of its text
 _SHELL_TEXT = (
     r"(?i)^\W*(?:loading|please wait)\W*$|(?:enable|turn on|requires?|needs?|without) javascript"
     r"|javascript (?:is |must be |seems to be )?(?:required|disabled|enabled|not available|turned off)"
@@ -2705,7 +2706,10 @@ def _check_is_content(page: _BlockParser, url: str) -> None:
     if (length := _length(page.blocks)) > 1500:
         return
     text = " ".join(block.text for block in page.blocks)
-    if re.match(_WALL_TITLE, page.meta.get("<title>", "")[:200]) or (length < 400 and re.search(_WALL_TEXT, text)):
+    shows_a_test = length < 400 and (
+        re.search(_WALL_TEXT, text) or any(_is_named(box, _WALL_NAMES) for box in page.boxes)
+    )
+    if shows_a_test or re.match(_WALL_TITLE, page.meta.get("<title>", "")[:200]):
         raise UnreadableError("a bot wall stands before the page")
     refresh = re.match(
         r"""(?i)\s*\d{1,2}(?:\.\d*)?\s*[;,]\s*(?:url\s*=\s*)?["']?([^"']+)""", page.meta.get("<refresh>", "")

@@ -1008,6 +1008,7 @@ class Documents(Case):
             ("binary data", reply(bytes(range(9)) * 9, Content_Type="application/octet-stream")),
             ("bot wall", reply("<title>Just a moment...</title><p>We are looking at your browser.")),
             ("bot wall", reply("<title>shop.test</title><p>Please verify you are a human.")),
+            ("bot wall", reply(CHALLENGE, 202)),
             ("needs JavaScript", reply(self.SHELL)),
             ("encoding utf-8", reply(("<p>" + "Зелёный чай заваривают две минуты. " * 9).encode("cp1251"))),
             ("empty", reply(" \n")),
