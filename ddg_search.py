@@ -1631,6 +1631,11 @@ def _is_gutter(attrs: str) -> bool:
     return not _GUTTER_CLASSES.isdisjoint(_attributes(attrs).get("class", "").split()) if attrs else False
 
 
+def _is_code_line(attrs: str) -> bool:
+    """Some highlighters leave it to the style sheet to break the lines."""
+    return not {"line", "code-line", "token-line"}.isdisjoint(_attributes(attrs).get("class", "").split())
+
+
 def _code_block(code: str, language: str, box: _Box) -> _Block:
     fence = _backticks(code, 3)
     return _Block("pre", code, f"{fence}{language}\n{code}\n{fence}", box, 0, "")
@@ -1741,7 +1746,8 @@ def _table_block(table: _Box, rows: list[list[_Box]], blocks: list[_Block], firs
     if len(rows) < 2 or "presentation" in table.attrs or not _holds_data(cells, blocks[first:]):
         return None
     text, markdown = (_table_text(rows, blocks, markdown) for markdown in (False, True))
-    linked = sum(block.linked for block in blocks[first:])
+    headed = sum(cell.tag == "th" for cell in rows[0]) > 1  # then its links are values, and not a menu
+    linked = 0 if headed else sum(block.linked for block in blocks[first:])
     return _Block("grid", text, markdown, table, linked, "") if text and markdown else None
 
 
@@ -1803,6 +1809,8 @@ class _BlockParser(_Parser):
             self.unshown = self._push(tag, attrs)
         else:
             self.inline = attrs
+            if self.code and "line" in attrs and _is_code_line(attrs):
+                self._end_code_line()
             if self.depths[tag]:
                 self._push(tag, attrs)  # or its end tag would close its namesake
 
@@ -2090,100 +2098,101 @@ def _resolve(base: str, href: str) -> str:
 #   says ...   among the first words of a short block
 #   under ...  in the nearest short heading above
 _WEIGHTS = """
-any block                  0.06  -1.46
-very short                -1.24  -0.55
-long                       0.71   0.18
-share of the text         -2.71  -1.04
-link text                 -1.57  -0.50
-linked heading             1.25   0.95
-ends a sentence            1.04   0.47
-ends in an ellipsis       -1.72  -1.26
-has a date                -1.02  -0.31
-has separators            -1.48  -0.75
-all capitals              -2.01  -1.18
-occurs twice              -1.40  -0.98
-repeats a long block      -0.66  -0.26
-is the description         0.44   1.69
-is the headline           -2.60  -0.19
-before the headline       -1.99  -0.51
-prose since headline      -0.08  -0.65
-shares box with headline   0.96  -0.35
-position                  -2.06  -0.43
-before all prose          -1.44  -0.53
-after all prose           -1.06   0.38
-amount of page prose      -3.13  -0.72
-prose among siblings       3.17  -1.59
-one of many cards          2.25  -0.44
-outside named body        -3.60   0.49
-outside the json-ld       -1.87  -0.56
-outside own article       -4.15  -1.27
-outside main              -2.30  -0.44
-post in a thread           0.85  -0.49
-repeated in a thread      -1.21  -0.67
-below the best score       0.00  -1.74
-previous score             0.00   1.02
-next score                 0.00   1.23
-heads content              0.00   1.60
-content in region          0.00   1.18
+any block                  0.05  -1.34
+very short                -1.22  -0.53
+long                       0.73   0.30
+share of the text         -2.78  -1.27
+link text                 -1.56  -0.38
+linked heading             1.35   0.87
+ends a sentence            1.05   0.46
+ends in an ellipsis       -1.71  -0.82
+has a date                -0.99  -0.33
+has separators            -1.40  -0.94
+all capitals              -1.95  -1.09
+occurs twice              -1.42  -0.96
+repeats a long block      -0.66  -0.25
+is the description         0.46   1.82
+is the headline           -2.53  -0.02
+before the headline       -1.95  -0.52
+prose since headline      -0.04  -0.57
+shares box with headline   0.96  -0.64
+position                  -2.07  -0.50
+before all prose          -1.47  -0.41
+after all prose           -1.03   0.25
+amount of page prose      -3.04  -0.86
+prose among siblings       3.09  -1.45
+one of many cards          2.27  -0.38
+outside named body        -3.58   0.54
+outside the json-ld       -1.93  -0.56
+outside own article       -4.16  -0.40
+outside main              -2.31  -0.53
+post in a thread           0.71  -0.82
+repeated in a thread      -1.28  -0.60
+below the best score       0.00  -1.86
+previous score             0.00   0.95
+next score                 0.00   1.02
+heads content              0.00   1.64
+content in region          0.00   1.03
 outside the core           0.00  -1.44
-inside the best box        0.00   1.71
-near the content's end     0.00  -1.17
-outside the story          0.00  -1.47
-nested in the story        0.00  -0.64
-short in a story           0.00  -1.28
-link in a story            0.00  -2.54
-score of lookalikes        0.00   2.53
-content in lookalikes      0.00   2.86
-wrapped in clutter        -1.35  -0.44
-is a paragraph             1.18   0.19
-is a heading               1.11   0.10
-is a list item             1.41  -0.05
-is code                    0.85   0.56
-is a table                 0.57   0.72
-in footer                 -2.14  -0.55  <footer> footer contentinfo colophon foot
-in header                 -0.72   0.04  <header> header masthead topbar announcement
-in menu                   -1.87   0.09  <nav> <menu> nav navbar navigation menu submenu megamenu breadcrumb dropdown
+inside the best box        0.00   2.26
+near the content's end     0.00  -1.19
+outside the story          0.00  -1.29
+nested in the story        0.00  -0.62
+short in a story           0.00  -1.23
+link in a story            0.00  -2.82
+score of lookalikes        0.00   2.40
+content in lookalikes      0.00   2.70
+inside another article    -2.93  -0.51
+wrapped in clutter        -1.37  -0.52
+is a paragraph             1.21   0.26
+is a heading               1.13   0.08
+is a list item             1.39   0.15
+is code                    0.84   0.62
+is a table                 0.47   0.39
+in footer                 -2.16  -0.52  <footer> footer contentinfo colophon foot
+in header                 -0.83  -0.11  <header> header masthead topbar announcement
+in menu                   -1.88  -0.01  <nav> <menu> nav navbar navigation menu submenu megamenu breadcrumb dropdown
                                         pagination pager toolbar flyout drawer offcanva navbox
-in sidebar                -1.15   0.13  <aside> aside sidebar complementary rail side secondary
-in widget                 -1.22  -0.56  widget textwidget
-in overlay                -2.34  -0.62  <dialog> dialog modal popup overlay popover tooltip lightbox toast
-in consent                -4.33  -1.10  cookie consent gdpr onetrust ot cmplz privacy cky ccpa
-in small print            -2.81  -1.35  disclaimer disclosure legal copyright footnote term affiliate
-in comments               -4.58   0.02  comment disqu respond reply kommentar commentlist
-in reviews                -1.89  -0.25  review yotpo okendo jdgm rating
-in related                -0.96  -0.34  related recommended recommendation popular trending similar upsell crosssell
+in sidebar                -1.16   0.04  <aside> aside sidebar complementary rail side secondary
+in widget                 -1.27  -0.47  widget textwidget
+in overlay                -2.32  -0.50  <dialog> dialog modal popup overlay popover tooltip lightbox toast
+in consent                -4.35  -1.10  cookie consent gdpr onetrust ot cmplz privacy cky ccpa
+in small print            -2.98  -1.37  disclaimer disclosure legal copyright footnote term affiliate
+in comments               -4.39   0.19  comment disqu respond reply kommentar commentlist
+in reviews                -1.78  -0.36  review yotpo okendo jdgm rating
+in related                -0.94  -0.28  related recommended recommendation popular trending similar upsell crosssell
                                         recirc outbrain taboola suggested latest recent readmore more next prev previou
-in advertisement           1.36   0.22  ad advert advertisement sponsor sponsored dfp
-in promotion              -1.22   0.07  promo promotion banner cta
-in signup                 -2.16  -0.70  newsletter subscribe subscription signup optin login register paywall donate
-in form                   -2.02  -0.75  <form> <fieldset> form search input
-in sharing                -1.61  -0.36  share sharing social sharedaddy follow print like
-in byline                 -1.62   0.24  author byline bio meta metadata date time published timestamp dateline
-in caption                -2.38  -0.70  <figcaption> caption credit
-in figure                 -0.45  -0.87  <figure> figure image img photo gallery video player media
-in carousel               -1.13  -0.12  carousel slider slide swiper slick
-in signature              -2.59  -1.81  signature
-in quotation               1.69   1.33  <blockquote> quote
-in post                   -0.73  -0.35  post entry message answer postbody
-in recipe                  2.62   1.46  recipe ingredient instruction
-in main                    1.49   0.28  <main>
-in article                -0.76  -0.30  <article>
-in list                    0.57   0.64  <ul> <ol>
-says legal                -1.24  -0.51  cookies cookie privacy consent reserved copyright © terms disclaimer affiliate
+in advertisement           1.49   0.13  ad advert advertisement sponsor sponsored dfp
+in promotion              -1.20  -0.17  promo promotion banner cta
+in signup                 -2.13  -0.71  newsletter subscribe subscription signup optin login register paywall donate
+in form                   -1.90  -0.77  <form> <fieldset> form search input
+in sharing                -1.58  -0.31  share sharing social sharedaddy follow print like
+in byline                 -1.65   0.17  author byline bio meta metadata date time published timestamp dateline
+in caption                -2.34  -0.82  <figcaption> caption credit
+in figure                 -0.46  -0.71  <figure> figure image img photo gallery video player media
+in carousel               -1.10  -0.32  carousel slider slide swiper slick
+in signature              -2.56  -1.86  signature
+in quotation               1.43   1.25  <blockquote> quote
+in post                   -0.87   0.03  post entry message answer postbody
+in recipe                  2.63   1.24  recipe ingredient instruction
+in main                    1.46   0.02  <main>
+in article                 0.03  -0.26  <article>
+in list                    0.58   0.58  <ul> <ol>
+says legal                -1.24  -0.54  cookies cookie privacy consent reserved copyright © terms disclaimer affiliate
                                         commission trademarks datenschutz datenschutzerklärung impressum javascript
                                         browser recaptcha
-says join                 -1.96  -1.28  subscribe newsletter newsletters inbox sign login log register unsubscribe
+says join                 -1.94  -1.20  subscribe newsletter newsletters inbox sign login log register unsubscribe
                                         abonnieren anmelden email
-says share                -1.14  -0.74  share tweet facebook twitter pinterest linkedin instagram whatsapp follow teilen
-says credit               -1.09  -0.98  photo image images credit getty source foto bild quelle advertisement anzeige
-under related             -1.27  -0.72  related recommended popular trending latest recent similar also more like viewed
+says share                -1.13  -0.74  share tweet facebook twitter pinterest linkedin instagram whatsapp follow teilen
+says credit               -1.09  -0.96  photo image images credit getty source foto bild quelle advertisement anzeige
+under related             -1.15  -0.46  related recommended popular trending latest recent similar also more like viewed
                                         ähnliche mehr weitere auch
 """
-_INSERTS = frozenset(("in advertisement", "in consent", "in signup", "in sharing"))
+_INSERTS = frozenset(("in advertisement", "in consent", "in signup", "in sharing", "in related", "in caption"))
 # Text under these clues hardly counts as prose when the page's shape is measured.
 _CLUTTER = _INSERTS.union(
     ("in footer", "in menu", "in sidebar", "in overlay", "in small print", "in comments", "in reviews"),
-    ("in related", "in signature", "in caption"),
+    ["in signature"],
 )
 _PROSE_KINDS = {
     **dict.fromkeys(("p", "blockquote"), "is a paragraph"),
@@ -2428,6 +2437,7 @@ def _place_features(outline: _Outline) -> _Features:
     mains = (box for box in outline.page.boxes if box.tag == "main")
     start = prose[headline] if headline >= 0 else total
     return {
+        "inside another article": _in_other_articles(outline),
         "is the headline": [index == headline for index in range(count)],
         "before the headline": [index < headline for index in range(count)],
         "prose since headline": [math.log1p((p - start) / 500) / 3 if p > start else 0 for p in prose[:-1]],
@@ -2443,6 +2453,17 @@ def _place_features(outline: _Outline) -> _Features:
         "post in a thread": [outline.is_thread and "in post" in clues for clues in outline.clues],
         "outside named body": [0 if inside else body_share for inside in in_body],
     }
+
+
+def _in_other_articles(outline: _Outline) -> list[float]:
+    """Small <article>s are teasers where the page has prose of its own, and are the content of a listing."""
+    prose, inside = outline.prose, [False] * len(outline.blocks)
+    for box in reversed(outline.page.boxes) if not outline.is_thread else ():
+        is_other = box.tag == "article" and not (inside[box.first] or box.first <= outline.headline < box.end)
+        if is_other and prose.within(box) < 0.4 * prose.all:
+            inside[box.first : box.end] = [True] * (box.end - box.first)
+    own_prose = min((prose.all - sum(itertools.compress(outline.prose_sizes, inside))) / 1500, 1)
+    return [own_prose * flag for flag in inside]
 
 
 def _own_features(outline: _Outline) -> _Features:
@@ -2545,7 +2566,7 @@ def _carries_on(outline: _Outline, index: int) -> bool:
 
 def _without_inserts(outline: _Outline, scores: list[float]) -> list[float]:
     """An insert can read like the text around it, so its name decides, unless much of the text bears it."""
-    is_insert = [not _INSERTS.isdisjoint(clues) for clues in outline.clues]
+    is_insert = [not (_INSERTS.isdisjoint(clues) or "in quotation" in clues) for clues in outline.clues]
     kept = [size * (score > 0) for size, score in zip(outline.sizes, scores)]
     if sum(itertools.compress(kept, is_insert)) > max(0.2 * sum(kept), 200):
         return scores
@@ -2569,6 +2590,13 @@ def _fill_holes(outline: _Outline, keep: list[bool]) -> None:
         last = index if keep[index] else last
 
 
+def _complete_lists(outline: _Outline, keep: list[bool]) -> None:
+    kept = _Totals(map(operator.mul, keep, outline.sizes))
+    for index, block in enumerate(outline.blocks):
+        if block.kind == "li" and kept.within(block.box.parent) > 0.7 * outline.text.within(block.box.parent):
+            keep[index] = True
+
+
 def _complete_manual(outline: _Outline, keep: list[bool]) -> None:
     """In documentation, links, repeats and stray lines are part of the text: take its whole box."""
     kept = _Totals(map(operator.mul, keep, outline.sizes))
@@ -2580,6 +2608,17 @@ def _complete_manual(outline: _Outline, keep: list[bool]) -> None:
     for index in range(body.first, body.end):
         if not keep[index] and outline.blocks[index].kind in _PROSE_KINDS:
             keep[index] = _is_plain(outline, index, shared)
+
+
+def _drop_repeats(outline: _Outline, keep: list[bool]) -> None:
+    """Keep a long block once. Replies quote posts, and pages hold their text again for each screen size."""
+    kept = list(itertools.compress(range(len(keep)), keep))
+    first = {outline.texts[index]: index for index in reversed(kept)}
+    repeats = [i for i in kept if outline.copies[i] > 1 and outline.sizes[i] > 100 and first[outline.texts[i]] < i]
+    size = outline.sizes.__getitem__
+    if not outline.is_manual or sum(map(size, repeats)) > sum(map(size, kept)) / 4:  # a manual's entries repeat
+        for index in repeats:
+            keep[index] = False
 
 
 def _wants_headline(outline: _Outline, keep: list[bool]) -> bool:
@@ -2601,10 +2640,12 @@ def _main_blocks(page: _BlockParser, json_ld: list[dict[str, Any]], url: str) ->
     if outline.text.all < 500:  # too small to have a shape
         keep = [kept or (outline.links[i] < 0.8 and _is_plain(outline, i)) for i, kept in enumerate(keep)]
     _fill_holes(outline, keep)
+    _complete_lists(outline, keep)
     if outline.is_manual:
         _complete_manual(outline, keep)
     if outline.headline >= 0 and _wants_headline(outline, keep):
         keep[outline.headline] = True
+    _drop_repeats(outline, keep)
     for site, selectors in _SITE_SELECTORS.items():
         if site in url.lower() and _host_within(url, [site]):
             keep = _follow_site_rule(outline, keep, *selectors)
@@ -2688,7 +2729,9 @@ def _extract(
     page = _BlockParser(html, url if links else None)
     json_ld = _json_ld_nodes(page.json_ld)
     blocks = _shown_content(page, json_ld, url)
-    if _length(blocks) < 2 * _TOO_LITTLE and page.hidden_chars > max(8 * _length(blocks), 200 * bool(blocks)):
+    mostly_hidden = page.hidden_chars > max(8 * _length(blocks), 200 * bool(blocks))
+    # A page saved with its consent dialog open has all the rest hidden.
+    if mostly_hidden and _length([block for block in blocks if "cookies" not in block.text.lower()]) < 2 * _TOO_LITTLE:
         revealed = _BlockParser(html, url if links else None, reveal=True)
         blocks = max(blocks, _shown_content(revealed, json_ld, url), key=_length)
     content = _printable(_render(_with_metadata(blocks, page, json_ld), markdown))

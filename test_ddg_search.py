@@ -854,6 +854,8 @@ class Blocks(unittest.TestCase):
             "<pre><div>a = 1</div><div>  b</div></pre>",
             "<code><div>a = 1</div><div>  b</div></code>",
             "<pre>a = 1<br>  b</pre>",
+            '<pre><code><span class="line"><span>a</span> = 1</span><span class="line">  b</span></code></pre>',
+            '<pre><span class="line">a = 1</span>\n<span class="line">  b</span></pre>',
             '<pre class="line-numbers"><span class="linenos">1</span>a = 1\n<span class="ln">2</span>  b</pre>',
             "<table><tr><td><pre>1\n2</pre></td><td><pre>a = 1\n  b</pre></td></tr></table>",
             '<table><tr><td class="blob-num">1<td class="blob-code">a = 1<tr><td class="blob-num">2'
@@ -954,6 +956,23 @@ class Scores(unittest.TestCase):
         html = page(f"<article>{paragraphs(PROSE)}<h2>Steps</h2><ol><li>Boil<li>Pour</ol></article>")
         self.assertEqual(ddg.extract_main_content(html), self.BODY + "\n\n## Steps\n\n1. Boil\n2. Pour")
 
+    def test_lists_and_tables_of_links_are_whole_where_they_are_the_text(self):
+        links = [f'<a href="/{n}">Cultivar {n}</a>' for n in range(60)]
+        table = "<table><tr><th>Name<th>Parent" + "".join(f"<tr><td>{link}<td>{link}" for link in links) + "</table>"
+        items = "".join(f"<h2>From {n}</h2><ul><li>{'<li>'.join(links[n : n + 20])}</ul>" for n in (0, 20, 40))
+        for body, count in ((table, 120), (items, 60)):
+            html = page(f"<main><h1>List of teas</h1><div>{paragraphs(PROSE[:2])}{body}</div></main>")
+            self.assertEqual(ddg.extract_main_content(html).count("Cultivar"), count)
+
+    def test_text_given_for_each_screen_size_comes_once(self):
+        texts = [f"{text} {text}" for text in PROSE]
+        html = page("<main>" + f'<div class="variant">{paragraphs(texts)}</div>' * 3 + "</main>")
+        self.assertEqual(ddg.extract_main_content(html), "\n\n".join(texts))
+
+    def test_an_embedded_post_is_a_quotation_and_no_share_button(self):
+        embed = f'<div class="social-embed"><blockquote><p>{filler(1)[0]}</p></blockquote></div>'
+        self.assertIn("> " + filler(1)[0], ddg.extract_main_content(article(embed)))
+
     def test_a_tiny_page(self):
         notice = f'<div class="cookie-bar">{PROSE[0]}</div>'
         self.assertEqual(ddg.extract_main_content(notice + "<p>Turn on JavaScript first."), "Turn on JavaScript first.")
@@ -1033,6 +1052,11 @@ class Documents(Case):
         self.assertIn(PROSE[5], ddg.extract_main_content(f"<p>Loading…</p><div hidden>{paragraphs(PROSE)}</div>"))
         self.assertEqual(ddg.extract_main_content(description + "<p>Hi."), "Hi.\n\nAbout tea.")
         self.assertNotIn("Three", ddg.extract_main_content(article(head=json_ld(story))))
+
+    def test_a_page_saved_behind_its_consent_dialog(self):
+        dialog = paragraphs(f"We set cookies. {text}" for text in filler(6, 1))
+        html = f'<div aria-hidden="true">{paragraphs(filler(90))}</div><div>{dialog}</div>'
+        self.assertIn("\n\n".join(filler(90)), ddg.extract_main_content(html))
 
     def test_title_and_date(self):
         for html, date in [
