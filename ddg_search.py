@@ -2513,13 +2513,13 @@ def _context_features(outline: _Outline, scores: list[float]) -> _Features:
 
 
 def _weigh(features: _Features, clues: list[frozenset[str]], weights: dict[str, float]) -> list[float]:
-    # x·w is (|x + w|² - |x - w|²) / 4, and `math.dist` runs in C where a sum of products would not.
-    plus, minus = (tuple(sign * weights[name] for name in features) for sign in (1, -1))
+    # `math.dist` runs in C where a sum of products would not. Seen from far out along w, a point x is
+    # nearer than the origin by x·w / |w|.
+    far = tuple(1e7 * weights[name] for name in features)
+    origin = math.hypot(*far)
+    distances = map(math.dist, zip(*features.values()), itertools.repeat(far))
     clue_totals = {found: math.fsum(filter(None, map(weights.get, found))) for found in set(clues)}
-    return [
-        (math.dist(row, minus) ** 2 - math.dist(row, plus) ** 2) / 4 + clue_totals[found]
-        for row, found in zip(zip(*features.values()), clues)
-    ]
+    return [(origin - distance) * origin / 1e7 + clue_totals[found] for distance, found in zip(distances, clues)]
 
 
 def _matches(box: _Box, selectors: str) -> bool:
