@@ -2680,6 +2680,12 @@ _SHELL_TEXT = (
 )
 _DATE_METAS = """article:published_time datepublished og:published_time citation_publication_date citation_date
     parsely-pub-date publish-date publish_date publishdate pubdate dc.date.issued dcterms.issued dc.date date"""
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+_DATE_FORMS = (
+    r"(?P<y>[12]\d{3})[-/](?P<m>\d\d?)[-/](?P<d>\d\d?)(?!\d)",
+    r"(?:[a-z]+,? )?(?P<m>[a-z]{3})[a-z.]* (?P<d>\d\d?)(?:st|nd|rd|th)?,? (?P<y>[12]\d{3})",
+    r"(?:[a-z]+,? )?(?P<d>\d\d?) (?P<m>[a-z]{3})[a-z.]* (?P<y>[12]\d{3})",
+)
 _TOO_LITTLE = 250  # characters of content, below which other sources are tried
 
 
@@ -2864,12 +2870,13 @@ def _title(page: _BlockParser) -> str | None:
 
 
 def _iso_date(text: object) -> str | None:
-    """YYYY-MM-DD from a date that starts with its year; other orders are ambiguous."""
-    match = re.match(r"\s*([12]\d{3})[-/](\d\d?)[-/](\d\d?)(?!\d)", text) if isinstance(text, str) else None
-    try:
-        return datetime.date(*map(int, match.groups())).isoformat() if match else None
-    except ValueError:
-        return None
+    """YYYY-MM-DD from a date that starts with its year or spells its month; other orders are ambiguous."""
+    for form in _DATE_FORMS if isinstance(text, str) and text else ():
+        if match := re.match(form, str(text)[:60].strip().lower()):
+            with contextlib.suppress(ValueError):
+                month = int(match["m"]) if match["m"].isdigit() else _MONTHS.index(match["m"]) + 1
+                return datetime.date(int(match["y"]), month, int(match["d"])).isoformat()
+    return None
 
 
 def _published(page: _BlockParser, json_ld: list[dict[str, Any]]) -> str | None:
@@ -2877,8 +2884,9 @@ def _published(page: _BlockParser, json_ld: list[dict[str, Any]]) -> str | None:
     headline = next((index for index, block in enumerate(page.blocks) if block.kind == "h1"), 0)
     for index, attrs in page.times[:20]:
         # Elsewhere a <time> dates a comment, an event or another article.
-        published = re.search(r"(?i)publish|pubdate", attrs)
-        if published or (-2 <= index - headline <= 4 and not re.search(r"(?i)updat|modif", attrs)):
+        label = attrs + "".join(block.text[:20] for block in page.blocks[index : index + 1])
+        published = re.search(r"(?i)publish|pubdate", label)
+        if published or (-2 <= index - headline <= 4 and not re.search(r"(?i)updat|modif|review", label)):
             claims.append(_attributes(attrs).get("datetime", ""))
     return next(filter(None, map(_iso_date, claims)), None)
 

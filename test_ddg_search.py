@@ -1063,6 +1063,9 @@ class Documents(Case):
             (article(head=json_ld({"@graph": [{"datePublished": "2025-01-31T23:00:00-05:00"}]})), "2025-01-31"),
             (article(head='<meta name="citation_date" content="2024/5/6">'), "2024-05-06"),
             (article().replace("</h1>", '</h1><time datetime="2023-02-01">1 Feb</time>'), "2023-02-01"),
+            (article(head=json_ld({"datePublished": "Feb 8th, 2022"})), "2022-02-08"),
+            (article(head='<meta name="pubdate" content="Mon, 18 Nov 2019 10:00:00 GMT">'), "2019-11-18"),
+            (article().replace("</h1>", '</h1><p>Updated <time datetime="2023-02-01">1 Feb</time>'), None),
             (article().replace("</footer>", '<time datetime="2023-02-01">1 Feb</time></footer>'), None),
             (article(head='<meta name="date" content="01/02/2024"><meta name="pubdate" content="2024-02-31">'), None),
         ]:
