@@ -738,10 +738,8 @@ class _DuckDuckGo:
         return page
 
     def _page(self, form: dict[str, str], post: bool, deadline: _Deadline) -> _RowParser:
-        url, fields = (
-            self.client.endpoint,
-            urllib.parse.urlencode({**form, "b": ""} if post and "s" not in form else form),
-        )
+        url = self.client.endpoint
+        fields = urllib.parse.urlencode({**form, "b": ""} if post and "s" not in form else form)
         if not post:
             url += ("&" if "?" in url else "?") + fields
         try:
@@ -1376,9 +1374,8 @@ class _Parser(HTMLParser):
     def parse(self, html: str) -> None:
         self.searched: dict[str, int] = {}  # how far each tag's end was sought in vain; twice is quadratic
         html = re.sub(r"&#(\d{9,})", lambda run: "&#0" + run[1].lstrip("0")[:8], html)  # int() has a limit
-        self.feed(
-            html.removeprefix("\ufeff") + "\n"
-        )  # close() is quadratic in older releases; a line end flushes as well
+        # close() is quadratic in older releases, and a line end flushes as well.
+        self.feed(html.removeprefix("\ufeff") + "\n")
 
     def on_start(self, tag: str, attrs: str) -> None:
         raise NotImplementedError
@@ -1563,8 +1560,8 @@ _NOTED_TAGS = _UNSHOWN_TAGS | _MARKED_TAGS | {"a", "br", "hr", "meta", "base", "
 _IMPLIED_ENDS = {
     "li": ({"li"}, {"ul", "ol", "menu", "table"}),
     **dict.fromkeys(("dd", "dt"), ({"dd", "dt"}, {"dl", "table"})),
-    **dict.fromkeys(_CELLS, ({"td", "th"}, {"tr", "table"})),
-    "tr": ({"tr"}, {"table"}),
+    **dict.fromkeys(_CELLS, ({"td", "th", "caption"}, {"tr", "table"})),
+    "tr": ({"tr", "caption"}, {"table"}),
 }
 # Classes of text that is meant for screen readers, and of marks that are no part of the text.
 _UNSHOWN_CLASSES = frozenset(
@@ -1806,7 +1803,7 @@ class _BlockParser(_Parser):
         elif tag in _VOID_TAGS:
             return
         elif attrs and self._hides(attrs):
-            self.unshown = self._push(tag, attrs)
+            self._push(tag, attrs, hides=True)
         else:
             self.inline = attrs
             if self.code and "line" in attrs and _is_code_line(attrs):
@@ -1854,12 +1851,13 @@ class _BlockParser(_Parser):
             return not (self.unshown or self.reveal) and _is_unshown(attrs)
         return False
 
-    def _push(self, tag: str, attrs: str) -> _Box:
+    def _push(self, tag: str, attrs: str, hides: bool = False) -> None:
         box = _Box(tag, attrs, self.box, len(self.run))
-        if len(self.stack) < _MAX_DEPTH or not (self.unshown or self.depths[tag]):
+        if len(self.stack) < _MAX_DEPTH or not (self.unshown or (self.depths[tag] and not hides)):
             self.stack.append(box)
             self.depths[tag] += 1
-        return box
+            if hides and not self.unshown:
+                self.unshown = box
 
     def _start_noted(self, tag: str, attrs: str) -> None:
         if tag == "br":
@@ -1870,7 +1868,7 @@ class _BlockParser(_Parser):
             if tag != "meta" or _WANTED_META.search(attrs.lower()):
                 self._note_metadata(tag, attrs)
         elif self._hides(attrs) or (tag in _UNSHOWN_TAGS and self._hides_by_tag(tag, attrs)):
-            self.unshown = self._push(tag, attrs)
+            self._push(tag, attrs, hides=True)
         elif tag == "a" and not self.depths[tag]:
             self._end_link()
             self.inline = attrs
@@ -1936,8 +1934,7 @@ class _BlockParser(_Parser):
         if tag in _IMPLIED_ENDS and stack[-1].tag not in _IMPLIED_ENDS[tag][1]:
             self._close_implied(*_IMPLIED_ENDS[tag])
         if self.unshown or (attrs and self._hides(attrs)):
-            box = self._push(tag, attrs)
-            self.unshown = self.unshown or box
+            self._push(tag, attrs, hides=True)
         elif self.code or (stack[-1].tag == "code" and tag == "div" and not self.run):
             self.code = self.code or stack[-1]  # code whose lines are divs needs no <pre>
             self._end_code_line()
@@ -2069,7 +2066,10 @@ class _BlockParser(_Parser):
 
     def _end_table(self, table: _Box) -> None:
         rows = [row for row in self.tables.pop() if row]
-        first = table.first + (table.first < table.end and self.blocks[table.first].kind == "caption")
+        lead = self.blocks[table.first].box if table.first < table.end else table
+        while lead is not table and lead.parent is not table:
+            lead = lead.parent
+        first = lead.end if lead.tag == "caption" else table.first
         if block := _table_block(table, rows, self.blocks, first):
             self.blocks[first:] = [block]
             table.end = len(self.blocks)

@@ -887,6 +887,15 @@ class Blocks(unittest.TestCase):
         )
         self.assert_becomes(html, "Tea\tSteep min\tSteep max\nGreen\t\ta|b\nGreen\tx y\tx y", markdown=False)
 
+    def test_a_caption_stands_over_its_table(self):
+        for caption in ("Teas</caption>", "Teas", "<p>Teas</p></caption>"):
+            html = f"<table><caption>{caption}<tr><th>a<th>b<tr><td>1<td>2</table>"
+            self.assert_becomes(html, "Teas\n\n| a | b |\n| --- | --- |\n| 1 | 2 |")
+
+    def test_a_hidden_element_ends_at_any_depth(self):
+        html = "<div>" * 300 + f"<p>{PROSE[0]}<div hidden>no</div><p>{PROSE[1]}"
+        self.assertEqual(ddg.extract_main_content(html), "\n\n".join(PROSE[:2]))
+
     def test_a_layout_table_is_not_a_table(self):
         html = f"<table><tr><td><a href=/>Home</a><td>{paragraphs(PROSE)}<tr><td><td></table>"
         self.assertEqual(ddg.extract_main_content(html), "\n\n".join(PROSE))
@@ -902,15 +911,15 @@ class Blocks(unittest.TestCase):
 
     def test_any_input_gives_text(self):
         tags = (
-            "p div li ol table tr td th pre code sup a span nav svg math h1 form button br noscript blockquote".split()
-        )
+            "p div li ol table caption tr td th pre code sup a span nav svg math h1 form button br noscript blockquote"
+        ).split()
         pieces = [
             form.format(tag) for tag in tags for form in ("<{}>", "</{}>", "<{} hidden>", "<{} href=x colspan=2>")
         ]
         pieces += ["word ", "A sentence. ", "1", "\n", "<", "&#", "\0", "\ud800", "<!--", "é"] * 4
         chance = random.Random(2)
         for _ in range(500):
-            html = "".join(chance.choices(pieces, k=chance.randrange(60)))
+            html = "<div>" * chance.choice([0, 0, 253]) + "".join(chance.choices(pieces, k=chance.randrange(60)))
             for source in (html, html.encode("utf-8", "replace"), chance.randbytes(40)):
                 text = ddg.extract_main_content(source)
                 self.assertEqual(text, ddg._printable(text), html)
