@@ -1196,21 +1196,75 @@ class Prompt(unittest.TestCase):
             f"Tea[a] is old.⟦2⟧⟦3⟧ China⟦4⟧ grows it. {code}", block(f"Tea[a] is old.[2][3] China[4] grows it. {code}")
         )
 
-    def test_the_query_leaves_out_what_was_pasted(self):
-        log, document = "\n".join(f"2026-01-02 10:00:{n} ERROR why? secret" for n in range(300)), " ".join(filler(30))
-        for prompt, query in [
-            ("Write a Bash script that backs up /etc.", "Write a Bash script that backs up /etc."),
-            (f"Why does nginx return 502?\n{log}", "Why does nginx return 502?"),
-            (f"{log}\n\nWarum stürzt nginx ab?", "Warum stürzt nginx ab?"),
+
+# ======================================================================================================================
+# Query
+# ======================================================================================================================
+
+
+class Query(unittest.TestCase):
+    LOG = "\n".join(f"2026-01-02 10:00:{n} ERROR why? secret" for n in range(300))
+    DOCUMENT = " ".join(filler(30))
+    NOTE = " ".join(filler(3))
+
+    def assert_queries(self, cases):
+        for prompt, query in cases:
+            with self.subTest(prompt[:60]):
+                self.assertEqual(ddg._query_from(prompt), query)
+
+    def test_a_short_prompt_is_the_query(self):
+        prompts = ["Write a Bash script that backs up /etc.", "TypeError: x is undefined\nin React", "tea\nor coffee?"]
+        self.assert_queries((prompt, prompt.replace("\n", " ")) for prompt in prompts)
+
+    def test_code_logs_and_documents_are_left_out(self):
+        self.assert_queries([
+            (f"Why does nginx return 502?\n{self.LOG}", "Why does nginx return 502?"),
+            (f"Hi,\nWhy does nginx return 502?\n{self.LOG}\nThanks!", "Why does nginx return 502?"),
+            (f"{self.LOG}\n\nWarum stürzt nginx ab?", "Warum stürzt nginx ab?"),
+            (f"nginx startet nicht\n{self.LOG}", "nginx startet nicht"),
             ("Explain this KeyError:\n```\nsecret = d['k']\n```", "Explain this KeyError"),
             ("Why is this slow?\nsecret = load()\nprint(secret)", "Why is this slow?"),
-            (f"Summarise this report on tides:\n\n{document}", "Summarise this report on tides"),
-            (f"{document}\n\nWhat is a spring tide?", "What is a spring tide?"),
-            (f"{document} Which law governs tidal rights?", "Which law governs tidal rights?"),
+            (f"Summarise this report on tides:\n\n{self.DOCUMENT}", "Summarise this report on tides"),
+            (f"{self.DOCUMENT}\n\nWhat is a spring tide?", "What is a spring tide?"),
+            (f"Please read this:\n\n{self.DOCUMENT}\n\nWhat is a spring tide?", "What is a spring tide?"),
+            (f"{self.DOCUMENT} Which law governs tidal rights?", "Which law governs tidal rights?"),
+            (f"{self.DOCUMENT}\n\nIs this legal?", "Is this legal?"),
             ("Why does jq reject this: " + json.dumps({"secret": filler(9)}), "Why does jq reject this"),
-        ]:
-            self.assertEqual(ddg._query_from(prompt), query)
-        self.assertRaisesRegex(ValueError, "query=", ddg._query_from, log)
+        ])  # fmt: skip
+        for pasted in (self.LOG, f"From: a <a@b.test>\nSubject: Pay\n\n{self.NOTE}"):
+            self.assertRaisesRegex(ValueError, "query=", ddg._query_from, pasted)
+
+    def test_a_question_in_pasted_text_is_not_the_request(self):
+        secret = "Can we close the branch on Friday?"
+        self.assert_queries([
+            (f"Dear board,\n{secret}\n{self.NOTE}\n\nIs this legal?", "Is this legal?"),
+            (f"<document>\n{secret}\n{self.NOTE}\n</document>\nList the laws.", "List the laws."),
+            (f"> {secret}\n\nIs this legal?", "Is this legal?"),
+            (f"Rewrite this with a cache\n# {secret}\ndef f(x):\n    return x", "Rewrite this with a cache"),
+            (f"Réécris ce texte.\n\n{self.NOTE}\n{secret}", "Réécris ce texte."),
+            (f"Translate into Polish:\n\n{self.NOTE}\n\n{secret}", "Translate into Polish"),
+        ])  # fmt: skip
+
+    def test_a_question_is_taken_whole_and_with_its_subject(self):
+        senate, rome = "How does the U.S. Senate confirm judges?", "What were the main economic causes of the fall of"
+        stores = "I am choosing a database for a small shop.\n- SQLite\n- Postgres"
+        self.assert_queries([
+            (f"{self.NOTE} {senate}", senate),
+            (f"{self.NOTE}\n{rome}\nRome?", f"{rome} Rome?"),
+            (f"How do I fix this?\n{self.LOG}\nKeyError: 'secret'", "KeyError How do I fix this?"),
+        ])  # fmt: skip
+        for prompt in (f"{stores}\n\n{self.NOTE}\n\nWhich is fastest?", f"{stores} {self.NOTE} What does it cost?"):
+            self.assertRegex(ddg._query_from(prompt), r"^I am choosing a database.*Postgres.* Wh.*\?$")
+
+    def test_any_prompt_gives_a_short_line_or_names_the_cause(self):
+        pieces = [*PROSE, "Why?", "\n", "\n\n", " ", "```", '"""', "<a>\n", "</a>", "> ", "Dear all,", ": ", "{", "茶"]
+        chance = random.Random(4)
+        for _ in range(1000):
+            prompt = "".join(chance.choices(pieces, k=chance.randrange(20)))
+            try:
+                self.assertRegex(ddg._query_from(prompt), r"^\S.{0,199}\Z", prompt)
+            except ValueError as error:
+                self.assertRegex(str(error), "blank|query=")
 
 
 # ======================================================================================================================
