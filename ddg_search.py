@@ -253,6 +253,8 @@ def format_web_search_results_for_prompt(
     search_results: SearchResults, *, disable_citations: bool = False, max_chars: int | None = None
 ) -> str:
     """The block of numbered sources, in at most `max_chars` with its frame and instructions."""
+    if not isinstance(search_results, Mapping):
+        raise ValueError("search_results must be what get_web_search_results returns")
     return _prompt_block(search_results, disable_citations, max_chars)
 
 
@@ -277,7 +279,7 @@ def enhance_prompt_with_web_search(
     filters = _checked_filters(region, timelimit, safesearch, sites, exclude_sites)
     client = client or _shared_client()
     found = _with_pages(client, _search(client, query, max_results, filters, cancel), cancel)
-    return f"{_prompt_block(found, disable_citations, max_chars)}\n\n{prompt}"
+    return _enhanced(prompt, found, disable_citations, max_chars)
 
 
 def extract_main_content(html: str | bytes, *, url: str = "", markdown: bool = True) -> str:
@@ -301,6 +303,13 @@ def select_passages(texts: Sequence[str], query: str, max_chars: int) -> list[st
 def _require_count(name: str, value: object) -> None:
     if not isinstance(value, int) or isinstance(value, bool) or value < 1:
         raise ValueError(f"{name} must be a positive whole number, not {value!r}")
+
+
+def _enhanced(prompt: str, found: SearchResults, disable_citations: bool, max_chars: int | None) -> str:
+    for source in found["results"]:
+        if source["error"]:  # the block has no room for the reason
+            _log("warning", "could not read %s: %s", _public_url(source["url"]), source["error"])
+    return f"{_prompt_block(found, disable_citations, max_chars)}\n\n{prompt}"
 
 
 def _shortened(found: SearchResults, max_chars: int) -> SearchResults:
@@ -1553,10 +1562,11 @@ _BOX_TAGS = _HEADINGS.union(
     "address article aside blockquote caption center dd details dialog div dl dt fieldset figcaption".split(),
     "figure footer form header legend li main menu nav ol p pre section summary table tr ul".split(),
 )
-_VOID_TAGS = frozenset("area base br col embed hr img input link meta param source track wbr".split())
+_VOID_TAGS = frozenset("area col embed input link param source track wbr".split())
 _UNSHOWN_TAGS = frozenset("noscript template button select datalist svg video audio canvas rt rp".split())
-_MARKED_TAGS = frozenset("code kbd samp tt sup".split())
-_NOTED_TAGS = _UNSHOWN_TAGS | _MARKED_TAGS | {"a", "br", "hr", "meta", "base", "time", "body", "html"}
+_STRUCK_TAGS = frozenset(("del", "s", "strike"))
+_MARKED_TAGS = _STRUCK_TAGS.union("code kbd samp tt sup sub".split())
+_NOTED_TAGS = _UNSHOWN_TAGS | _MARKED_TAGS | {"a", "br", "hr", "img", "meta", "base", "time", "body", "html"}
 # A start tag: the open elements that it ends, and those at which the search for them stops.
 _IMPLIED_ENDS = {
     "li": ({"li"}, {"ul", "ol", "menu", "table"}),
@@ -1573,7 +1583,13 @@ _WANTED_META = re.compile("og:(?:title|type|url)|description|date|publish|issued
 _PERMALINKS = frozenset(("¶", "#", "§", "🔗", "\uf0c1"))
 # The frame of a site holds almost half of its tags. It is passed over, unless it holds one of these.
 _FRAME_TAGS = {"nav": "nav|main|h1", "footer": "footer|main|h1|article", "header": "header|main|h[1-6]|p\\b|time"}
+_MATH_LAYOUTS = {
+    "mfrac": "{}/{}", "msup": "{}^{}", "msub": "{}_{}", "msubsup": "{}_{}^{}", "munder": "{}_{}",
+    "munderover": "{}_{}^{}", "mroot": "{}^(1/{})",
+}  # fmt: skip
+_ICONS = {"✓": r"\b(?:check|checkmark|tick)\b", "✗": r"\b(?:xmark|times|cross|close)\b"}  # by their classes
 _MAX_DEPTH = 256
+_MAX_ATTRS_CHARS = 4000  # of an element around text: they may be read again for each block inside it
 _LINE_BREAK = "\x01"  # stands for <br> until white space is collapsed
 
 
@@ -1584,7 +1600,7 @@ class _Box:
 
     def __init__(self, tag: str, attrs: str, parent: _Box | None, first: int) -> None:
         self.tag = tag
-        self.attrs = attrs
+        self.attrs = attrs[:_MAX_ATTRS_CHARS]
         self.parent = parent or self
         self.first = self.end = first
         self.number = 0  # of an item in an ordered list; for the list itself, of its latest item
@@ -1640,18 +1656,50 @@ def _code_block(code: str, language: str, box: _Box) -> _Block:
 
 
 def _is_footnote_mark(text: str, attrs: str) -> bool:
-    return len(text) < 30 and (text[0] + text[-1] == "[]" or bool(re.search(r"reference|note|cite|href=.?#", attrs)))
+    return len(text) < 30 and bool(text[:1] + text[-1:] == "[]" or re.search(r"reference|note|cite|href=.?#", attrs))
 
 
-def _is_exponent(before: str, text: str) -> bool:
-    """Whether raised text would change what it follows if it were set on the line, unlike "st" or "®"."""
-    return bool(re.match(r"[\w).,]", before) and re.search(r"\d|[-+−]|^\w$", text))
+def _grouped(term: str) -> str:
+    return term if re.fullmatch(r"[-−+]?[\w.]+|.", term) else f"({term})"
+
+
+def _script(tag: str, before: str, text: str) -> str:
+    """Raised or lowered text, marked where it would change what it follows, unlike "1st" or "H2O"."""
+    if tag == "sub":
+        runs_on = before[-1:].isdigit() == text[0].isdigit() and (before[-1:] + text[0]).isalnum()
+        return f"_{text} " if before.endswith("log") else f"_{_grouped(text)}" if runs_on else text
+    if re.fullmatch(r"\d\d", text) and re.search(r"[$€£] ?[\d,]+$", before):
+        return f".{text}"  # cents
+    is_power = re.match(r"[\w).,]", before[-1:]) and re.search(r"\d|[-+−]|^\w$", text)
+    return f"^{_grouped(text)}" if is_power else text
+
+
+def _spelled_out(mathml: str) -> str:
+    """MathML on one line, as x^2 + a/(b + 1)."""
+    stack: list[list[str]] = [[]]  # the children of each open element
+    for slash, tag, attrs, text in re.findall(r"<(/?)(\w+)\b([^<>]*)>([^<]*)", mathml):
+        if slash and len(stack) > 1:
+            children, layout = stack.pop(), _MATH_LAYOUTS.get(tag, "")
+            fits = layout and layout.count("{}") == len(children)
+            whole = layout.format(*map(_grouped, children)) if fits else " ".join(children)
+            stack[-1].append(f"√{_grouped(whole)}" if tag == "msqrt" else whole)
+        elif not attrs.endswith("/") and len(stack) < 50:
+            stack.append([])
+        stack[-1] += unescape(text).split()
+    return " ".join(itertools.chain(*stack))
 
 
 def _formula(attrs: str, source: str) -> str:
     tex = re.search(r"<annotation[^<>]{0,80}x-tex[^<>]{0,80}>([^<]*)", source)
-    spelled = re.sub(r"<[^<>]*>", " ", source.partition("<annotation")[0])
-    return unescape(tex[1]) if tex else _attributes(attrs).get("alttext") or unescape(spelled)
+    given = unescape(tex[1]) if tex else _attributes(attrs).get("alttext")
+    return given or _spelled_out(f"<math>{source.partition('<annotation')[0]}")
+
+
+def _icon_text(source: str) -> str:
+    attrs = _attributes(source)
+    label = attrs.get("alt") or attrs.get("aria-label") or attrs.get("title") or ""
+    signs = (sign for sign, pattern in _ICONS.items() if re.search(pattern, attrs.get("class", "")))
+    return label if 0 < len(label) <= 30 else next(signs, "")
 
 
 def _backticks(code: str, at_least: int) -> str:
@@ -1700,12 +1748,15 @@ def _grid(rows: list[list[tuple[_Box, str]]]) -> list[list[str]] | None:
 
 
 def _table_text(rows: list[list[_Box]], blocks: list[_Block], markdown: bool) -> str:
+    def code_lines(code: str) -> str:
+        return "<br>".join(map(_code_span, filter(None, code.split("\n"))))
+
     def cell_text(cell: _Box) -> str:
         inside = blocks[cell.first : cell.end]
         if not markdown:
             return " ".join(block.text for block in inside).replace("\n", " ")
         separator = "; " if all(block.kind == "li" for block in inside) else " "
-        texts = (_code_span(block.text) if block.kind == "pre" else block.markdown for block in inside)
+        texts = (code_lines(block.text) if block.kind == "pre" else block.markdown for block in inside)
         return separator.join(texts).replace("\n", " ").replace("|", "\\|")
 
     grid = _grid([[(cell, cell_text(cell)) for cell in row] for row in rows])
@@ -1775,10 +1826,11 @@ class _BlockParser(_Parser):
         self.code: _Box | None = None
         self.link: tuple[_Box, str, int] | None = None  # its box, its attributes, its start in `run`
         self.run: list[str] = []
-        self.marks: list[tuple[int, int, str]] = []  # spans of `run`: code, or a link and its target
+        self.marks: list[tuple[int, int, str, str]] = []  # spans of `run`, with their tag and attributes
         self.linked = 0
         self.seam = 0  # where in `run` an inline element last ended
         self.lead = self.inline = ""
+        self.icon = ""  # what the current table cell shows, should it have no text
         self.parse(html)
         self._close_down_to(1)
         self._flush()
@@ -1787,10 +1839,12 @@ class _BlockParser(_Parser):
     def handle_data(self, data: str) -> None:
         if self.unshown:
             self.hidden_chars += len(data.strip())
+            if self.box.tag == "td" and "sr-only" in self.unshown.attrs:
+                self.icon = data.strip()[:60] or self.icon
         elif self.run or self.code or not data.isspace():
             if not self.run:
                 self.lead = self.inline
-            elif self.seam == len(self.run) and self._is_new_word(data[0]):
+            elif self.seam == len(self.run) and self._is_new_word(data):
                 self.run[-1] += " "
             self.run.append(data)
             if self.link:
@@ -1799,7 +1853,10 @@ class _BlockParser(_Parser):
     def on_start(self, tag: str, attrs: str) -> None:
         if tag in _BOX_TAGS:
             self._start_box(tag, attrs)
-        elif tag in _NOTED_TAGS:
+            return
+        if attrs and self.depths["td"]:
+            self._note_icon(tag, attrs)
+        if tag in _NOTED_TAGS:
             self._start_noted(tag, attrs)
         elif tag in _VOID_TAGS:
             return
@@ -1836,13 +1893,23 @@ class _BlockParser(_Parser):
             self.handle_data((_formula(attrs, source) if tag == "math" else source).strip() or " ")
         elif tag == "script":
             self.scripted = True
+        elif self.depths["td"]:
+            self._note_icon(tag, attrs)
         return True
 
-    def _is_new_word(self, first: str) -> bool:
+    def _note_icon(self, tag: str, attrs: str) -> None:
+        in_headed_table = self.tables and any(cell.tag == "th" for row in self.tables[-1][:2] for cell in row[:2])
+        if tag in ("img", "svg", "i", "span") and in_headed_table and not (self.icon or self.run or self.unshown):
+            self.icon = _icon_text(attrs)
+
+    def _is_new_word(self, text: str) -> bool:
         """Whether text that abuts the previous element is kept apart from it by styling alone."""
-        last = self.run[-1][-1:]
-        in_code = self.code or self.depths["code"]
-        return not in_code and (last.islower() or last.isdigit()) and (first.isupper() or first in "$€£")
+        last, first = self.run[-1][-1:] or " ", text[0]
+        if first.isupper() or first in "$€£":
+            apart = last.islower() or last.isdigit() or last in "%®™"
+        else:
+            apart = last.isdigit() and len(text) > 2 and text[:3].isalpha() and first.isascii()
+        return apart and not (self.code or self.depths["code"])
 
     def _hides(self, attrs: str) -> bool:
         if self.code and _is_gutter(attrs):
@@ -1865,6 +1932,9 @@ class _BlockParser(_Parser):
             self._break_line()
         elif tag == "hr":
             self._end_paragraph()
+        elif tag == "img":
+            if ("tex" in attrs or "math" in attrs) and re.search(r'class="(?:[^"]* )?(?:latex|tex|math)[ "]', attrs):
+                self.handle_data(_attributes(attrs).get("alt") or " ")  # a formula's only text
         elif tag in ("meta", "base", "body", "html"):
             if tag != "meta" or _WANTED_META.search(attrs.lower()):
                 self._note_metadata(tag, attrs)
@@ -1874,7 +1944,7 @@ class _BlockParser(_Parser):
             self._end_link()
             self.inline = attrs
             if "href" in attrs or "HREF" in attrs:
-                self.link = (self.box, attrs, len(self.run))
+                self.link = (self.box, attrs[:_MAX_ATTRS_CHARS], len(self.run))
         elif tag == "time":
             self.inline = 'class="time"'
             self.times.append((len(self.blocks), attrs))
@@ -1925,7 +1995,7 @@ class _BlockParser(_Parser):
         ):
             self.run[-1] = ""
         elif self.link and self.link_base is not None and not self.code:
-            self.marks.append((self.link[2], len(self.run), self.link[1]))
+            self.marks.append((self.link[2], len(self.run), "a", self.link[1]))
         self.link = None
 
     def _start_box(self, tag: str, attrs: str) -> None:
@@ -1950,6 +2020,8 @@ class _BlockParser(_Parser):
                 self.depths[tag] += 1
                 if tag in {"pre", "ol", "li", "table", "tr", "td", "th"}:
                     self._start_structure(self.box)
+                elif "white-space" in attrs and tag == "div" and re.search(r"white-space: ?pre(?![\w-])", attrs):
+                    self.code = self.box
 
     def _start_structure(self, box: _Box) -> None:
         if box.tag == "pre":
@@ -1991,6 +2063,8 @@ class _BlockParser(_Parser):
         if box is self.code:
             self._flush_code(box)
         if box is self.box:
+            if self.icon and box.tag in _CELLS:
+                self.run, self.icon = self.run or [self.icon] * (box.first == len(self.blocks)), ""
             if self.run:
                 self._flush()
             if self.link and self.link[0] is box:
@@ -2003,6 +2077,7 @@ class _BlockParser(_Parser):
                 self.boxes.append(box)
         elif self.code:
             if box.tag in _BOX_TAGS:
+                self.run += ["\n"] * (box.first == len(self.run) and box.tag in ("div", "p"))  # a blank line
                 self._end_code_line()
             elif box.tag == "code":
                 self.lead = box.attrs  # it may name the language
@@ -2014,15 +2089,15 @@ class _BlockParser(_Parser):
             return
         start = min(element.first, len(self.run))
         text = "".join(self.run[start:]).strip()
-        if element.tag == "code" and start == 0 and _LINE_BREAK in text:
+        has_lines = _LINE_BREAK in text or ("\n" in text and re.search(r"\bpre\b|block", element.attrs))
+        if element.tag == "code" and start == 0 and has_lines:
             self._flush_code(element)
-        elif element.tag != "sup":
-            self.marks.append((start, len(self.run), ""))
-        elif text and not self.depths["code"] and _is_footnote_mark(text, element.attrs + self.inline):
+        elif element.tag not in ("sup", "sub"):
+            self.marks.append((start, len(self.run), element.tag, ""))
+        elif element.tag == "sup" and not self.depths["code"] and _is_footnote_mark(text, element.attrs + self.inline):
             self.run[start:] = [""] * (len(self.run) - start)
-        elif start and _is_exponent(self.run[start - 1][-1:], text):
-            power = f"^{text}" if re.fullmatch(r"[-−+]?[\w.]+", text) else f"^({text})"
-            self.run[start:] = [power] + [""] * (len(self.run) - start - 1)
+        elif start and text and (marked := _script(element.tag, self.run[start - 1][-20:], text)) != text:
+            self.run[start:] = [marked] + [""] * (len(self.run) - start - 1)
 
     def _end_paragraph(self) -> None:
         if not (self.code or self.unshown):
@@ -2055,13 +2130,15 @@ class _BlockParser(_Parser):
     def _marked_up(self) -> str:
         run = self.run
         if self.link and self.link_base is not None:
-            self.marks.append((self.link[2], len(run), self.link[1]))
-        for start, end, link in self.marks:
+            self.marks.append((self.link[2], len(run), "a", self.link[1]))
+        for start, end, tag, attrs in self.marks:
             text = "".join(run[start:end])
             inner = text.strip(" \t\r\n" + _LINE_BREAK)
-            target = link and _resolve(self.link_base or "", _attributes(link).get("href", ""))
-            if inner and (target or not link):
-                marked = f"[{inner}]({target})" if link else _code_span(inner)
+            target = tag == "a" and _resolve(self.link_base or "", _attributes(attrs).get("href", ""))
+            if inner and (target or tag != "a"):
+                marked = (
+                    f"[{inner}]({target})" if target else f"~~{inner}~~" if tag in _STRUCK_TAGS else _code_span(inner)
+                )
                 run[start:end] = [text.replace(inner, marked, 1)] + [""] * (len(run[start:end]) - 1)
         return _collapse("".join(run))
 
@@ -2099,48 +2176,48 @@ def _resolve(base: str, href: str) -> str:
 #   says ...   among the first words of a short block
 #   under ...  in the nearest short heading above
 _WEIGHTS = """
-any block                  0.05  -1.34
-very short                -1.22  -0.53
+any block                  0.05  -1.35
+very short                -1.22  -0.52
 long                       0.73   0.30
-share of the text         -2.78  -1.27
+share of the text         -2.78  -1.26
 link text                 -1.56  -0.38
 linked heading             1.35   0.87
-ends a sentence            1.05   0.46
+ends a sentence            1.06   0.46
 ends in an ellipsis       -1.71  -0.82
-has a date                -0.99  -0.33
-has separators            -1.40  -0.94
+has a date                -0.99  -0.32
+has separators            -1.40  -0.93
 all capitals              -1.95  -1.09
-occurs twice              -1.42  -0.96
-repeats a long block      -0.66  -0.25
+occurs twice              -1.41  -0.97
+repeats a long block      -0.66  -0.24
 is the description         0.46   1.82
-is the headline           -2.53  -0.02
+is the headline           -2.53  -0.04
 before the headline       -1.95  -0.52
-prose since headline      -0.04  -0.57
+prose since headline      -0.04  -0.58
 shares box with headline   0.96  -0.64
-position                  -2.07  -0.50
+position                  -2.07  -0.49
 before all prose          -1.47  -0.41
-after all prose           -1.03   0.25
+after all prose           -1.03   0.26
 amount of page prose      -3.04  -0.86
 prose among siblings       3.09  -1.45
 one of many cards          2.27  -0.38
 outside named body        -3.58   0.54
 outside the json-ld       -1.93  -0.56
-outside own article       -4.16  -0.40
+outside own article       -4.16  -0.39
 outside main              -2.31  -0.53
 post in a thread           0.71  -0.82
 repeated in a thread      -1.28  -0.60
 below the best score       0.00  -1.86
 previous score             0.00   0.95
 next score                 0.00   1.02
-heads content              0.00   1.64
-content in region          0.00   1.03
-outside the core           0.00  -1.44
+heads content              0.00   1.65
+content in region          0.00   1.04
+outside the core           0.00  -1.43
 inside the best box        0.00   2.26
-near the content's end     0.00  -1.19
+near the content's end     0.00  -1.20
 outside the story          0.00  -1.29
-nested in the story        0.00  -0.62
+nested in the story        0.00  -0.61
 short in a story           0.00  -1.23
-link in a story            0.00  -2.82
+link in a story            0.00  -2.83
 score of lookalikes        0.00   2.40
 content in lookalikes      0.00   2.70
 inside another article    -2.93  -0.51
@@ -2149,34 +2226,34 @@ is a paragraph             1.21   0.26
 is a heading               1.13   0.08
 is a list item             1.39   0.15
 is code                    0.84   0.62
-is a table                 0.47   0.39
+is a table                 0.47   0.41
 in footer                 -2.16  -0.52  <footer> footer contentinfo colophon foot
 in header                 -0.83  -0.11  <header> header masthead topbar announcement
-in menu                   -1.88  -0.01  <nav> <menu> nav navbar navigation menu submenu megamenu breadcrumb dropdown
+in menu                   -1.87  -0.01  <nav> <menu> nav navbar navigation menu submenu megamenu breadcrumb dropdown
                                         pagination pager toolbar flyout drawer offcanva navbox
 in sidebar                -1.16   0.04  <aside> aside sidebar complementary rail side secondary
-in widget                 -1.27  -0.47  widget textwidget
-in overlay                -2.32  -0.50  <dialog> dialog modal popup overlay popover tooltip lightbox toast
+in widget                 -1.27  -0.48  widget textwidget
+in overlay                -2.32  -0.49  <dialog> dialog modal popup overlay popover tooltip lightbox toast
 in consent                -4.35  -1.10  cookie consent gdpr onetrust ot cmplz privacy cky ccpa
 in small print            -2.98  -1.37  disclaimer disclosure legal copyright footnote term affiliate
 in comments               -4.39   0.19  comment disqu respond reply kommentar commentlist
 in reviews                -1.78  -0.36  review yotpo okendo jdgm rating
-in related                -0.94  -0.28  related recommended recommendation popular trending similar upsell crosssell
+in related                -0.94  -0.29  related recommended recommendation popular trending similar upsell crosssell
                                         recirc outbrain taboola suggested latest recent readmore more next prev previou
-in advertisement           1.49   0.13  ad advert advertisement sponsor sponsored dfp
-in promotion              -1.20  -0.17  promo promotion banner cta
+in advertisement           1.49   0.14  ad advert advertisement sponsor sponsored dfp
+in promotion              -1.21  -0.17  promo promotion banner cta
 in signup                 -2.13  -0.71  newsletter subscribe subscription signup optin login register paywall donate
 in form                   -1.90  -0.77  <form> <fieldset> form search input
-in sharing                -1.58  -0.31  share sharing social sharedaddy follow print like
-in byline                 -1.65   0.17  author byline bio meta metadata date time published timestamp dateline
-in caption                -2.34  -0.82  <figcaption> caption credit
-in figure                 -0.46  -0.71  <figure> figure image img photo gallery video player media
+in sharing                -1.58  -0.32  share sharing social sharedaddy follow print like
+in byline                 -1.65   0.16  author byline bio meta metadata date time published timestamp dateline
+in caption                -2.34  -0.81  <figcaption> caption credit
+in figure                 -0.46  -0.72  <figure> figure image img photo gallery video player media
 in carousel               -1.10  -0.32  carousel slider slide swiper slick
-in signature              -2.56  -1.86  signature
-in quotation               1.43   1.25  <blockquote> quote
+in signature              -2.57  -1.86  signature
+in quotation               1.42   1.26  <blockquote> quote
 in post                   -0.87   0.03  post entry message answer postbody
 in recipe                  2.63   1.24  recipe ingredient instruction
-in main                    1.46   0.02  <main>
+in main                    1.46   0.06  <main>
 in article                 0.03  -0.26  <article>
 in list                    0.58   0.58  <ul> <ol>
 says legal                -1.24  -0.54  cookies cookie privacy consent reserved copyright © terms disclaimer affiliate
@@ -2315,11 +2392,16 @@ class _Outline:
         return max(first_rank or [index for index in headings if likeness(index) > 0.4], key=likeness, default=-1)
 
     def _looks_like_thread(self, prose: _Totals, url: str) -> bool:
+        # A question that is little but its comments is one too.
+        asks, rest = self.headline >= 0 and self.texts[self.headline][-1] in "?？", min(prose.all / 3, 700)
         return bool(
             re.search("DiscussionForum|QAPage", self.types)
             or re.search(r"(?i)\b(?:forums?|community|boards?)\b", self.page.meta.get("<title>", "")[-40:])
             or re.search(r"forum|/(?:threads?|discussions?|comments|questions)/|viewtopic|showthread", url)
             or sum(_first_class(box.attrs) == "answer" for box in self.page.boxes if "answer" in box.attrs) > 1
+            or (
+                asks and any(prose.all - prose.within(box) < rest and _is_named(box, "comments") for box in self.groups)
+            )
             or any(prose.within(box) > prose.all / 2 and _is_named(box, _THREAD_NAMES) for box in self.groups)
         )
 
@@ -2592,23 +2674,32 @@ def _fill_holes(outline: _Outline, keep: list[bool]) -> None:
 
 
 def _complete_lists(outline: _Outline, keep: list[bool]) -> None:
-    kept = _Totals(map(operator.mul, keep, outline.sizes))
+    """A list with holes would pass for the whole, so one that is largely kept is kept whole."""
+    kept = _Totals(keep)
     for index, block in enumerate(outline.blocks):
-        if block.kind == "li" and kept.within(block.box.parent) > 0.7 * outline.text.within(block.box.parent):
-            keep[index] = True
+        item = block.box.parent if block.kind == "p" else block.box
+        if item.tag == "li" and not keep[index] and item.end - item.first == 1:
+            items = item.parent
+            keep[index] = kept.within(items) > min(0.6 * (items.end - items.first), 15)
 
 
 def _complete_manual(outline: _Outline, keep: list[bool]) -> None:
     """In documentation, links, repeats and stray lines are part of the text: take its whole box."""
     kept = _Totals(map(operator.mul, keep, outline.sizes))
     body = next(box for box in outline.groups if kept.within(box) >= 0.95 * kept.all)
-    body = body.parent if body.tag in ("dl", "ol", "ul") else body
-    if kept.within(body) < 0.5 * outline.text.within(body):
+    body = box = body.parent if body.tag in ("dl", "ol", "ul") else body
+    while box is not box.parent and 'role="main"' not in box.attrs:
+        box = box.parent
+    if box is not box.parent and kept.within(box) > 0.25 * outline.text.within(box):
+        body = box
+    elif kept.within(body) < 0.5 * outline.text.within(body):
         return
     shared = frozenset.intersection(*outline.clues[body.first : body.end])
-    for index in range(body.first, body.end):
-        if not keep[index] and outline.blocks[index].kind in _PROSE_KINDS:
-            keep[index] = _is_plain(outline, index, shared)
+    asides = shared | {"in sidebar", "in small print"}  # notes and footnotes
+    for index, block in enumerate(outline.blocks[body.first : body.end], body.first):
+        if not keep[index] and block.kind in _PROSE_KINDS:
+            is_note = block.kind == "p" and outline.links[index] < 0.5 and "note" in block.box.parent.attrs
+            keep[index] = block.kind == "pre" or _is_plain(outline, index, asides if is_note else shared)
 
 
 def _drop_repeats(outline: _Outline, keep: list[bool]) -> None:
@@ -2706,6 +2797,12 @@ def _check_media_type(content_type: str) -> str:
     return media_type
 
 
+def _is_html(media_type: str, opening: str) -> bool:
+    if not media_type:
+        return bool(re.search(r"(?i)^\s*<[a-z!?]|<(?:!doctype html|html|body)\b", opening))
+    return "html" in media_type or ("xml" in media_type and "<html" in opening)
+
+
 def _document(body: bytes, content_type: str, url: str, markdown: bool = True, links: bool = False) -> Page:
     media_type = _check_media_type(content_type)
     for signature, kind in _SIGNATURES.items():
@@ -2718,15 +2815,16 @@ def _document(body: bytes, content_type: str, url: str, markdown: bool = True, l
         raise UnreadableError("binary data, or UTF-16 with no byte-order mark, not read")
     if not text or text.isspace():
         raise UnreadableError("the page is empty")
-    if (is_text or not (media_type or re.search(r"<[a-zA-Z!]", opening))) and not (
-        "xml" in media_type and "<html" in opening
-    ):
+    if not _is_html(media_type, opening):
         page = Page(url=url, title=None, date=None, content=_printable(text).strip("\n").rstrip())
     else:
         content, parsed, json_ld = _extract(text, url, markdown, links)
         page = Page(url=url, title=_title(parsed), date=_published(parsed, json_ld), content=content)
-    if page["content"].count("\ufffd") > 0.25 * len(page["content"]):
-        raise UnreadableError(f"the text is not in the encoding {codec}; its charset is wrong or undeclared")
+    if (garbled := page["content"].count("\ufffd") / (len(page["content"]) + 1)) > 0.005:
+        cause = f"is not in the encoding {codec}; its charset is wrong or undeclared"
+        if garbled > 0.25:
+            raise UnreadableError(f"the text {cause}")
+        _log("warning", "some of the text of %s %s", _public_url(url) or "the page", cause)
     return page
 
 
@@ -2820,13 +2918,17 @@ def _render(blocks: list[_Block], markdown: bool) -> str:
     frames: dict[_Box, tuple[_Box, ...]] = {}
     started: set[_Box] = set()
     previous: tuple[_Box, ...] = ()
+    level = 1
     for block in blocks:
         frame = _frame(block.box, frames)
         text = block.markdown if markdown else block.text
         opens_item = any(box.tag == "li" and box not in started for box in frame)
         if markdown:
             if block.kind in _HEADINGS:
-                text = "#" * int(block.kind[1]) + " " + text.replace("\n", " ")
+                level = int(block.kind[1])
+                text = "#" * level + " " + text.replace("\n", " ")
+            elif block.kind == "dt" and " id=" in block.box.attrs:  # an entry in a reference heads its text
+                text = "#" * min(level + 1, 6) + " " + text.replace("\n", " ")
             elif block.kind != "pre" and ("```" in text or "~~~" in text):
                 text = re.sub(r"(?m)^(?=```[^`\n]*$|~~~)", r"\\", text)  # prose must not open a fence
             if frame:
@@ -2853,10 +2955,18 @@ def _frame(box: _Box, frames: dict[_Box, tuple[_Box, ...]]) -> tuple[_Box, ...]:
     return frame
 
 
+def _ordinal(item: _Box) -> int:
+    attrs = item.parent.attrs[:200]
+    if "reversed" not in attrs or "reversed" not in _attributes(attrs) or "value" in item.attrs:
+        return item.number
+    start = _number(attrs, "start", 0)
+    return 2 * start - item.number if start else item.parent.number + 1 - item.number
+
+
 def _indent(text: str, frame: tuple[_Box, ...], started: set[_Box], is_code: bool) -> str:
     first = rest = ""
     for box in frame:
-        marker = "> " if box.tag == "blockquote" else f"{box.number}. " if box.parent.tag == "ol" else "- "
+        marker = "> " if box.tag == "blockquote" else f"{_ordinal(box)}. " if box.parent.tag == "ol" else "- "
         padding = marker if box.tag == "blockquote" else " " * len(marker)
         first, rest = first + (padding if box in started else marker), rest + padding
     if is_code:  # left at the margin, so that it can be copied as it stands
@@ -3290,7 +3400,9 @@ def _check_budget(query: str, disable_citations: bool, max_chars: int | None) ->
 def _prompt_block(found: SearchResults, disable_citations: bool, max_chars: int | None) -> str:
     texts = [_printable(source.get("content") or source.get("snippet") or "") for source in found["results"]]
     room = sys.maxsize if max_chars is None else _room_for_content(found, disable_citations, max_chars)
-    return _block(found, disable_citations, map(_defuse, _excerpts(texts, found["query"], room)))
+    marks = len(_GAP) * len(texts) if sum(map(len, texts)) > room > 100 * len(texts) else 0  # for sources left out
+    excerpts = _excerpts(texts, found["query"], room - marks)
+    return _block(found, disable_citations, (_defuse(excerpt) or _GAP * bool(marks) for excerpt in excerpts))
 
 
 # ======================================================================================================================
@@ -3345,10 +3457,10 @@ def _own_paragraphs(prompt: str) -> list[list[str]]:
 
 
 def _sentences(line: str) -> list[str]:
-    ends = (end.end() for end in re.finditer(f'{_SENTENCE_END}|: +(?=[{{\\["`])|：|```', line))
+    ends = (end.end() for end in re.finditer(f"{_SENTENCE_END}|: +|：|```", line))
     cuts = [0, *(end for end in ends if not _is_abbreviation(line, end)), len(line)]
     sentences = (line[start:end].strip(" `") for start, end in zip(cuts, cuts[1:]))
-    return [sentence for sentence in sentences if sentence and sentence[0] not in '{["']
+    return [sentence for sentence in sentences if re.match(r"[^{\[\"]*?[^\W\d_]", sentence)]
 
 
 def _request_in(line: str, at_end: bool) -> tuple[int, str]:
@@ -3356,7 +3468,8 @@ def _request_in(line: str, at_end: bool) -> tuple[int, str]:
     sentences = _sentences(line)
     if len(line) <= _MAX_DRAWN_QUERY:
         return max(map(_asks, sentences), default=0), line
-    near = sentences[-2:] if at_end else sentences[:2]
+    introduces_a_paste = sentences and re.search(" .*[:：]$", sentences[0][-300:])
+    near = sentences[-2:] if at_end else sentences[: 1 if introduces_a_paste else 2]
     asking = [sentence for sentence in near if _asks(sentence)] or (near[-1:] if at_end else near[:1])
     return max(map(_asks, asking), default=0), " ".join(asking)
 
@@ -3428,7 +3541,7 @@ _TOOLS = {
         {
             "url": ("string", "An http(s) URL"),
             "query": ("string", "Return only the passages about this"),
-            "start_index": ("integer", "The character to start from (default 0)"),
+            "start_index": ("integer", "With no query, the character to start from (default 0)"),
             "max_chars": ("integer", "The most characters of the page to return (default 5000)"),
         },
     ),
@@ -3486,6 +3599,8 @@ def _checked_arguments(tool: str, given: object) -> dict[str, Any]:
     for name, value in arguments.items():
         if name not in expected:
             raise ValueError(f"unknown argument {name!r}; {tool} takes {', '.join(expected)}")
+        if isinstance(value, float) and value.is_integer():
+            arguments[name] = value = int(value)
         if type(value) is not _JSON_TYPES[expected[name][0]]:
             raise ValueError(f"{name} must be of type {expected[name][0]}")
     if (required := next(iter(expected))) not in arguments:
@@ -3499,7 +3614,8 @@ class _MCPServer:
     def __init__(self, client: Client, filters: dict[str, Any], output: IO[bytes]) -> None:
         self.client, self.filters, self.output = client, filters, output
         self.lock = threading.Lock()
-        self.calls: dict[str | int, tuple[threading.Thread, threading.Event]] = {}
+        self.calls: dict[str | int, threading.Event] = {}  # each unanswered call's cancellation
+        self.threads: list[threading.Thread] = []
 
     def serve(self, lines: IO[bytes]) -> None:
         while line := lines.readline(_MAX_LINE_BYTES):
@@ -3509,7 +3625,7 @@ class _MCPServer:
                 self._send(None, error={"code": -32600, "message": "the line is longer than 1 MB"})
             elif line.strip():
                 self._receive(line)
-        for thread, _ in list(self.calls.values()):
+        for thread in self.threads:
             thread.join()
 
     def _send(self, identifier: object, **body: object) -> None:
@@ -3529,8 +3645,8 @@ class _MCPServer:
         identifier = message.get("id") if type(message.get("id")) in (str, int) else None
         if "result" in message or "error" in message or (isinstance(method, str) and "id" not in message):
             target = params.get("requestId") if method == "notifications/cancelled" else None
-            if isinstance(target, (str, int)) and (call := self.calls.get(target)):
-                call[1].set()
+            if isinstance(target, (str, int)) and (cancel := self.calls.get(target)):
+                cancel.set()
             return
         try:
             if identifier is None or not isinstance(method, str):
@@ -3549,9 +3665,9 @@ class _MCPServer:
             raise _ProtocolError(-32602, f"unknown tool; there are {' and '.join(_TOOLS)}")
         if identifier in self.calls or len(self.calls) >= _MAX_CALLS:
             raise _ProtocolError(-32600, f"that id is in use, or {_MAX_CALLS} calls are running")
-        cancel = threading.Event()
+        self.calls[identifier] = cancel = threading.Event()
         thread = threading.Thread(target=self._call, args=(identifier, params, cancel), daemon=True)
-        self.calls[identifier] = thread, cancel
+        self.threads = [*filter(threading.Thread.is_alive, self.threads), thread]
         thread.start()
 
     def _call(self, identifier: str | int, params: dict[str, Any], cancel: threading.Event) -> None:
@@ -3565,10 +3681,10 @@ class _MCPServer:
         except ValueError as error:
             text = str(error)
         finally:
+            del self.calls[identifier]  # first, since a client may use the id again as soon as it has the answer
             if not cancel.is_set():
                 content = [{"type": "text", "text": text}]
                 self._send(identifier, result={"content": content, "isError": failed, "resultType": "complete"})
-            del self.calls[identifier]
 
     def _search(
         self, cancel: threading.Event, query: str, read: bool = False, max_results: int | None = None,
@@ -3591,7 +3707,7 @@ class _MCPServer:
         if not 0 <= start_index < len(content):
             raise ValueError(f"start_index must be from 0 to {len(content) - 1} for this page")
         if query.strip():
-            text = _excerpts([content[start_index:]], query, max_chars)[0]
+            text = _excerpts([content], query, max_chars)[0]
         else:
             text, end = _portion(content, start_index, max_chars)
             note += f" It has {len(content)} characters; continue with start_index={end}." if end < len(content) else ""
@@ -3641,12 +3757,13 @@ _OTHER_FLAGS = {  # as in ddgr
     "sites": ["-w", "--site"],
     "exclude_sites": ["--exclude-site"],
 }
-_TEXT_SUFFIXES = (".txt", ".md", ".rst", ".json", ".csv", ".log")
+_FILE_TYPES = {".html": "text/html", ".htm": "text/html", ".md": "text/plain", ".txt": "text/plain"}  # else by content
 
 
 class _Arguments(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message}; see --help")
+        advice = "put a query in quotes if a word of it starts with -, or " * message.startswith("unrecognized")
+        raise ValueError(f"{message}; {advice}see --help")
 
 
 def _parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -3753,7 +3870,7 @@ def _run_search(args: argparse.Namespace, client: Client, filters: dict[str, Any
         with _progress(args) as progress:
             found = _with_pages(client, listing, None, progress, markdown=not args.text)
     if args.mode == "prompt" and not args.json:
-        print(f"{_prompt_block(found, args.no_citations, args.max_chars or 12000)}\n\n{question}")
+        print(_enhanced(question, found, args.no_citations, args.max_chars or 12000))
         return
     for label, notice in (("Including results for", listing["spelling"]), ("Answer", listing["answer"])):
         if notice and not args.json:
@@ -3768,7 +3885,7 @@ def _read_file(path: str, markdown: bool, links: bool) -> Page:
     except OSError as error:
         raise UnreadableError(f"{error.strerror}; give a file, or a URL that starts with https://") from None
     _check_size(len(body))
-    return _document(body, "text/plain" if path.lower().endswith(_TEXT_SUFFIXES) else "", "", markdown, links)
+    return _document(body, _FILE_TYPES.get(os.path.splitext(path)[1].lower(), ""), "", markdown, links)
 
 
 def _run_extract(args: argparse.Namespace, client: Client) -> None:
