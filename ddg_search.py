@@ -3197,8 +3197,10 @@ def _relevance(passages: list[_Passage], bodies: list[str], query: str) -> list[
     folded = _fold(" " + " \0 ".join(body.replace("\0", " ") for body in bodies) + " ").split("\0")
     own, nearby, by_paragraph = [0.0] * count, [0.0] * count, [0.0] * count
     by_source: dict[int, float] = collections.defaultdict(float)
+    found: dict[str, Sequence[int]] = {"": range(count)}
     for term, weight in _terms(query).items():
-        hits = [index for index, body in enumerate(folded) if term in body]
+        places = min((found[part] for part in found if part in term), key=len)  # a term is only where its parts are
+        hits = found[term] = [index for index in places if term in folded[index]]
         weight *= math.log(1 + (count - len(hits) + 0.5) / (len(hits) + 0.5)) ** 1.5
         for index in hits:
             own[index] += weight
