@@ -305,11 +305,15 @@ def _require_count(name: str, value: object) -> None:
         raise ValueError(f"{name} must be a positive whole number, not {value!r}")
 
 
-def _enhanced(prompt: str, found: SearchResults, disable_citations: bool, max_chars: int | None) -> str:
+def _warn_of_unread(found: SearchResults) -> SearchResults:
     for source in found["results"]:
         if source["error"]:  # the block has no room for the reason
             _log("warning", "could not read %s: %s", _public_url(source["url"]), source["error"])
-    return f"{_prompt_block(found, disable_citations, max_chars)}\n\n{prompt}"
+    return found
+
+
+def _enhanced(prompt: str, found: SearchResults, disable_citations: bool, max_chars: int | None) -> str:
+    return f"{_prompt_block(_warn_of_unread(found), disable_citations, max_chars)}\n\n{prompt}"
 
 
 def _shortened(found: SearchResults, max_chars: int) -> SearchResults:
@@ -500,7 +504,7 @@ class _Cache:
         self.path = os.path.join(folder, "ddg_search.sqlite3") if folder else ""
         self.ttl = ttl
         self.lock = threading.Lock()
-        self.warned = False
+        self.failing = False  # then it warns no more, and hardly waits for another process's lock
 
     def get(self, key: object) -> Any:
         return self._transact(lambda db: self._read(db, [__version__, self.ttl, key]))
@@ -544,22 +548,24 @@ class _Cache:
             os.makedirs(os.path.dirname(self.path), 0o700, exist_ok=True)
             if not os.path.exists(self.path):  # closing a file that is in use would drop SQLite's locks
                 os.close(os.open(self.path, os.O_CREAT | os.O_RDWR, 0o600))
-            with contextlib.closing(sqlite3.connect(self.path, timeout=1)) as db, db:
+            with contextlib.closing(sqlite3.connect(self.path, timeout=0.02 if self.failing else 1)) as db, db:
                 db.executescript(
                     "PRAGMA synchronous = OFF; PRAGMA secure_delete = ON; BEGIN IMMEDIATE;"
                     "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, expires REAL, value BLOB);"
                     "CREATE INDEX IF NOT EXISTS expiry ON entries (expires);"
                 )
                 db.execute("DELETE FROM entries WHERE expires < ?", [time.time()])
-                return action(db)
+                outcome = action(db)
         except (sqlite3.Error, zlib.error, OSError, ValueError, TypeError) as error:
             if not isinstance(error, (sqlite3.OperationalError, OSError)):  # damaged, not busy or read-only
                 with contextlib.suppress(OSError, ValueError):
                     os.remove(self.path)
-            if not self.warned:
-                self.warned = True
+            if not self.failing:
+                self.failing = True
                 _log("warning", "could not use the cache %s: %s", self.path, error)
             return None
+        self.failing = False
+        return outcome
 
 
 # ======================================================================================================================
@@ -720,20 +726,26 @@ class _DuckDuckGo:
         return BlockedError(message, SettingsError.code, transient=True) if left else None
 
     def search(self, request: _Request) -> None:
+        try:
+            self._page_through(request)
+        except WebError as error:
+            error.results = request.listing["rows"]
+            if error.transient and error.code == WebError.code:
+                self._shared(self._count_failure)
+            raise
+        self._shared(lambda: self.state.update(failures=0, cooling_since=0))
+
+    def _page_through(self, request: _Request) -> None:
         form = first_form = _search_form(request)
         for number in range(_MAX_RESULT_PAGES):
-            try:
-                page = self._budgeted_page(form, number > 0 or self.client.method == "POST", request.cancel)
-            except WebError as error:
-                error.results = request.listing["rows"]
-                raise
+            page = self._paced_page(form, number > 0 or self.client.method == "POST", request.cancel)
             if number == 0:
                 request.listing["answer"], request.listing["spelling"] = page.answer, page.spelling
             if not request.add(page.rows) or not page.next_form:
                 return
             form = {**first_form, **page.next_form}
 
-    def _budgeted_page(self, form: dict[str, str], post: bool, cancel: threading.Event | None) -> _RowParser:
+    def _paced_page(self, form: dict[str, str], post: bool, cancel: threading.Event | None) -> _RowParser:
         while True:
             if error := self.cooldown_error():
                 raise error
@@ -741,7 +753,7 @@ class _DuckDuckGo:
                 break
             _pause(wait, cancel)
         (page,) = _run_together([functools.partial(self._page, form, post)], self.client.timeout, cancel)
-        self._shared(lambda: self._record(page if isinstance(page, WebError) else None))
+        self._shared(lambda: self.state.update(last_request=time.time()))  # connecting took part of the interval
         if isinstance(page, WebError):
             page.args = (f"search failed: {page}",)
             raise page
@@ -784,11 +796,8 @@ class _DuckDuckGo:
             self.state["last_request"] = time.time()
         return wait
 
-    def _record(self, error: WebError | None) -> None:
-        self.state["last_request"] = time.time()  # connecting took part of the interval
-        if error is None:
-            self.state.update(failures=0, cooling_since=0)
-        elif error.transient and not self._time_left("cooling_since", self.client.cooldown):
+    def _count_failure(self) -> None:
+        if not self._time_left("cooling_since", self.client.cooldown):
             self.state["failures"] += 1
             if self.state["failures"] >= self.client.failure_threshold:
                 self.state.update(failures=0, cooling_since=time.time())
@@ -856,6 +865,7 @@ _MAX_BYTES = 10 * 1024 * 1024
 _MAX_HOPS = 10
 _MAX_WORKERS = 16
 _MAX_URL_CHARS = 8000
+_STUB_BYTES = 1000  # a Refresh header is followed only from a page that is shorter
 _POLL_SECONDS = 0.02  # an Event cannot be awaited together with another, nor interrupted on Windows
 _BROWSER_HEADERS = {
     "Accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
@@ -1025,7 +1035,8 @@ def _proxy_route(proxy: str) -> tuple[str, dict[str, str]]:
         raise ValueError
     parts = urllib.parse.urlsplit(_wire_url(f"http://{address}"))
     token = base64.b64encode(urllib.parse.unquote_to_bytes(credentials) + b":" * (":" not in credentials))
-    return parts.netloc, {"Proxy-Authorization": f"Basic {token.decode()}"} if credentials else {}
+    address = parts.netloc if parts.port else f"{parts.netloc}:80"  # a tunnel would assume 443
+    return address, {"Proxy-Authorization": f"Basic {token.decode()}"} if credentials else {}
 
 
 class _TLS:
@@ -1054,6 +1065,18 @@ class _Response(http.client.HTTPResponse):
         version, status, reason = super()._read_status()  # type: ignore[misc]
         return version, 100 if status in (102, 103) else status, reason  # http.client skips only 100
 
+    def begin(self) -> None:
+        super().begin()
+        if "chunked" in self.headers.get("Transfer-Encoding", "").lower():  # it misses "chunked " with a space
+            self.chunked, self.chunk_left, self.length = True, None, None
+
+
+def _status_error(status: int, searching: bool = False) -> WebError:
+    transient = status in (403, 429) or status >= 500
+    advice = ("; try again later" if transient else "; check the endpoint") if searching else ""
+    hint = {403: ": a bot wall or a login", 407: ": check the proxy's credentials"}.get(status, advice)
+    return WebError(f"HTTP {status} {http.client.responses.get(status, '')}{hint}", status=status, transient=transient)
+
 
 def _network_error(error: BaseException, peer: str) -> WebError:
     cause = error.reason if isinstance(error, urllib.error.URLError) else error
@@ -1064,6 +1087,11 @@ def _network_error(error: BaseException, peer: str) -> WebError:
         )
         if sys.version_info >= (3, 13):
             message += "; Python 3.13 and later also reject authorities that break RFC 5280"
+        return WebError(message)  # not transient: it would fail the same way again
+    if tunnel := re.match(r"Tunnel connection failed: (\d+)", str(cause)):
+        if tunnel[1] == "407":
+            return _status_error(407)
+        message = f"{peer} would not connect (HTTP {tunnel[1]}); it may forbid that site, or fail to reach it"
     elif isinstance(cause, (http.client.IncompleteRead, EOFError)):
         message = "the body was cut short"
     elif isinstance(cause, http.client.HTTPException) and not isinstance(cause, OSError):
@@ -1155,6 +1183,7 @@ class _Fetch(urllib.request.AbstractHTTPHandler):
         if self.searching:
             headers.update({"Referer": self.client.endpoint.partition("?")[0], "Sec-Fetch-Site": "same-origin"})
         request = urllib.request.Request(url, data, headers)
+        request.add_unredirected_header("Host", request.host)  # or in a tunnel urllib would name the proxy
         if self.cookies:
             self.cookies.add_cookie_header(request)
         self._route(request)
@@ -1206,20 +1235,19 @@ class _Fetch(urllib.request.AbstractHTTPHandler):
             self.cookies = self.cookies or CookieJar()
             self.cookies.extract_cookies(response, request)
         reply = _Reply(request.full_url, status, headers.get("Content-Type", ""), b"")
-        if status in (301, 302, 303, 307, 308) and headers.get("Location"):
-            location = urllib.parse.quote(headers["Location"].strip(" \t"), "%/:?#@!$&'()*+,;=[]", "latin-1")
+        location = headers.get("Location", "").strip(" \t") if status in (301, 302, 303, 307, 308) else ""
+        if not location:
+            if not 200 <= status < 300:
+                raise _status_error(status, self.searching)
+            if not self.searching:
+                _check_media_type(reply.content_type)  # before a large download
+            reply = reply._replace(body=_read_body(response))
+            location = _refresh_target(headers.get("Refresh", "")) if len(reply.body) < _STUB_BYTES else ""
+        if location:
+            location = urllib.parse.quote(location, "%/:?#@!$&'()*+,;=[]", "latin-1")
             with contextlib.suppress(ValueError):  # the next hop says what is wrong with it
                 location = urllib.parse.urljoin(request.full_url, location)
-            return reply, location
-        if not 200 <= status < 300:
-            transient = status in (403, 429) or status >= 500
-            hint = {403: ": a bot wall or a login", 407: ": check the proxy's credentials"}.get(status, "")
-            advice = ("; try again later" if transient else "; check the endpoint") if self.searching else ""
-            name = http.client.responses.get(status, "")
-            raise WebError(f"HTTP {status} {name}{hint}{advice}", status=status, transient=transient)
-        if not self.searching:
-            _check_media_type(reply.content_type)  # before a large download
-        return reply._replace(body=_read_body(response)), ""
+        return reply, location
 
     http_request = https_request = urllib.request.AbstractHTTPHandler.do_request_
 
@@ -1293,21 +1321,21 @@ def _declared_codec(content_type: str) -> str | None:
     return _codec(match[1]) if match else None
 
 
-def _meta_codec(body: bytes) -> str | None:
+def _inner_codecs(body: bytes, is_text: bool) -> Iterator[str]:
     # Real pages declare their charset well past the first 1,024 bytes that the standard allows.
-    for tag in re.finditer(rb"(?is)<(?:!--.*?(?:-->|\Z)|(meta\s[^<>]*))", body[:200_000]):
+    tags = () if is_text else re.finditer(rb"(?is)<(?:!--.*?(?:-->|\Z)|(meta\s[^<>]*))", body[:200_000])
+    for tag in itertools.chain(tags, re.finditer(rb"^<\?(xml\s[^<>?]*)", body[:200])):
         attrs = _attributes((tag[1] or b"").decode("latin-1"))
+        label = attrs.get("charset") or attrs.get("encoding")
         pragma = attrs.get("content", "") if "http-equiv" in attrs else ""
-        codec = _declared_codec(f"charset={attrs['charset']}" if "charset" in attrs else pragma)
-        if codec:
-            return "utf-8" if codec.startswith("utf-16") else codec  # or the tag would be illegible
-    return None
+        if codec := _declared_codec(f"charset={label}" if label else pragma):
+            yield "utf-8" if codec.startswith("utf-16") else codec  # or the tag would be illegible
 
 
 def _decode(body: bytes, content_type: str = "", is_text: bool = False) -> tuple[str, str]:
-    """The text and its codec, named by the BOM, the header or a <meta> tag; otherwise UTF-8."""
+    """The text and its codec, named by the BOM, the header, a <meta> tag or <?xml?>; otherwise UTF-8."""
     codec = next((codec for bom, codec in _BOMS.items() if body.startswith(bom)), None)
-    codec = codec or _declared_codec(content_type) or (None if is_text else _meta_codec(body)) or "utf-8"
+    codec = codec or _declared_codec(content_type) or next(_inner_codecs(body, is_text), "utf-8")
     return body.decode(codec, "replace"), codec
 
 
@@ -1365,6 +1393,12 @@ def _attributes(source: str) -> dict[str, str]:
     if "&" in source:
         return {name: re.sub(r"&#?\w+;", lambda match: unescape(match[0]), value) for name, value in attrs.items()}
     return attrs
+
+
+def _refresh_target(value: str) -> str:
+    """Where a Refresh header or <meta> tag leads within 100 seconds, or ""."""
+    match = re.match(r"""(?i)\s*\d{1,2}(?:\.\d*)?\s*[;,]\s*(?:url\s*=\s*)?(?:"([^"]*)|'([^']*)|(.*))""", value)
+    return (match[1] or match[2] or match[3] or "").strip() if match else ""
 
 
 @functools.cache
@@ -2767,7 +2801,8 @@ _WALL_TEXT = (
 )
 _WALL_NAMES = r"challenge-(?:form|running|stage)|px-captcha"  # of a box, whatever the language of its text
 _SHELL_TEXT = (
-    r"(?i)^\W*(?:loading|please wait)\W*$|(?:enable|turn on|requires?|needs?|without) javascript"
+    r"(?i)^\W*(?:loading|please wait|one moment|redirecting|you (?:are being|will be) redirected)\W*$"
+    r"|^redirecting (?:you|to)\b|(?:enable|turn on|requires?|needs?|without) javascript"
     r"|javascript (?:is |must be |seems to be )?(?:required|disabled|enabled|not available|turned off)"
 )
 _DATE_METAS = """article:published_time datepublished og:published_time citation_publication_date citation_date
@@ -2859,10 +2894,8 @@ def _check_is_content(page: _BlockParser, url: str) -> None:
     )
     if shows_a_test or re.match(_WALL_TITLE, page.meta.get("<title>", "")[:200]):
         raise UnreadableError("a bot wall stands before the page")
-    refresh = re.match(
-        r"""(?i)\s*\d{1,2}(?:\.\d*)?\s*[;,]\s*(?:url\s*=\s*)?["']?([^"']+)""", page.meta.get("<refresh>", "")
-    )
-    if refresh and length < _TOO_LITTLE and (target := _resolve(url, refresh[1])) not in ("", url):
+    refresh = _refresh_target(page.meta.get("<refresh>", ""))
+    if refresh and length < _TOO_LITTLE and (target := _resolve(url, refresh)) not in ("", url):
         raise _RefreshError(target)
 
 
@@ -2870,7 +2903,9 @@ def _shown_content(page: _BlockParser, json_ld: list[dict[str, Any]], url: str) 
     """The main blocks, unless all they say is that the page is waiting for a script."""
     _check_is_content(page, url)
     blocks = _main_blocks(page, json_ld, url)
-    if (page.scripted or page.reveal or page.hidden_chars) and _length(blocks) < _TOO_LITTLE:
+    if (page.scripted or page.reveal or page.hidden_chars or "<refresh>" in page.meta) and _length(
+        blocks
+    ) < _TOO_LITTLE:
         notices = [block for block in blocks if re.search(_SHELL_TEXT, block.text)]
         if _length(notices) > _length(blocks) / 2:
             return []
@@ -3695,7 +3730,7 @@ class _MCPServer:
         _check_budget(query, False, max_chars)
         filters = _checked_filters(*map({**self.filters, **filters}.get, _FILTERS))
         listing = _search(self.client, query, max_results, filters, cancel)
-        found = _with_pages(self.client, listing, cancel) if read else _unread(listing)
+        found = _warn_of_unread(_with_pages(self.client, listing, cancel)) if read else _unread(listing)
         for source in () if read else found["results"]:
             source["error"] = "not read"
         return _prompt_block(found, False, max_chars)

@@ -429,6 +429,15 @@ class Cache(Case):
         self.assertEqual(first._shared(first._take_turn), 0)
         self.assertGreater(second._shared(second._take_turn), 0)
 
+    def test_a_locked_cache_is_waited_for_once(self):
+        locked = sqlite3.OperationalError("database is locked")
+        with mock.patch("sqlite3.connect", side_effect=locked) as connect, self.assertLogs("ddg_search") as logs:
+            self.assertEqual(titles(self.search(rows(1), client=self.client(cache_dir=self.folder))), ["Title 1"])
+        self.assertEqual(
+            [call.kwargs["timeout"] for call in connect.call_args_list if call.kwargs["timeout"] > 0.1], [1]
+        )
+        self.assertEqual(str(logs.output).count("locked"), 1)
+
     def test_a_broken_cache_never_breaks_a_search(self):
         damaged = self.folder / "ddg_search.sqlite3"
         damaged.write_bytes(b"not a database" * 100)
@@ -491,6 +500,14 @@ class Search(Case):
     def test_rows_ride_on_a_later_failure(self):
         error = self.failure(self.search, in_turn(reply(rows(1) + paging_form("Next", 10)), reply(CHALLENGE, 202)))
         self.assertEqual(titles(error.results), ["Title 1"])
+
+    def test_a_search_that_fails_on_a_later_page_counts_as_failed(self):
+        client = self.client(failure_threshold=2)
+        for available in (True, False):
+            self.failure(
+                self.search, in_turn(reply(rows(1) + paging_form("Next", 10)), reply(CHALLENGE)), client=client
+            )
+            self.assertEqual(client.available, available)
 
     def test_which_failures_count(self):
         for route, status, counts, blocked in [
@@ -580,6 +597,7 @@ class Transport(Case):
             reply(packed + b"\r\n", Content_Encoding="GZIP"),
             reply("<p>one two", Content_Type=None, Content_Length=None, Content_Encoding="UTF-8"),
             raw(hints + b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n7\r\none two\r\n0\r\n\r\n"),
+            reply("3\r\none\r\n4\r\n two\r\n0\r\n\r\n", Transfer_Encoding="Chunked ", Content_Length=None),
         ):
             self.assertEqual(self.read(route)["content"], "one two")
 
@@ -599,16 +617,19 @@ class Transport(Case):
             self.assert_unreadable(reason, route)
 
     def test_redirects(self):
-        self.routes["/v2/"] = self.routes["/%C3%A0"] = reply("<p>arrived")
+        self.routes["/v2/"] = self.routes["/%C3%A0"] = self.routes["/it's"] = reply("<p>arrived")
         refresh = """<meta http-equiv=Refresh content="0; URL='../v2/'"><p>Redirecting"""
         by_cookie = reply(status=302, Location="/page", Set_Cookie="seen=1")
         for route in (
             reply(status=308, Location="/v2/"),
             reply(status=301, Location="/à"),
             reply(refresh),
+            reply("""<meta http-equiv=refresh content="0;url=/it's">"""),
+            reply("<p>This page has moved.", Refresh="0; url=/v2/"),
             lambda request: (reply("<p>arrived") if request.headers["Cookie"] else by_cookie)(request),
         ):
             self.assertEqual(self.read(route)["content"], "arrived")
+        self.assertIn(PROSE[0], self.read(reply(article(), Refresh="5; url=/v2/"))["content"])
         self.assert_unreadable("only http and https", reply(status=302, Location="file:///etc/hostname"))
 
     def test_one_hop_limit_for_redirects_and_refreshes(self):
@@ -687,11 +708,23 @@ class Transport(Case):
         secure = self.stack.enter_context(Site(context))
         secure.routes["/"] = reply("<p>secure")
         self.assertIn("--ca-file", str(self.failure(ddg.read_page, secure.url, client=self.client())))
+        self.assertFalse(self.failure(self.search, client=self.client(endpoint=secure.url)).transient)
         for proxy in (None, self.site.url.replace("//", "//me:pw@")):
             client = self.client(ca_file=self.folder / "ca.pem", proxy=proxy)
             self.assertEqual(ddg.read_page(secure.url, client=client)["content"], "secure")
         self.assertEqual([request.command for request in self.requests], ["CONNECT"])
-        self.assertEqual([request.headers["Proxy-Authorization"] for request in secure.requests], [None, None])
+        direct, tunnelled = (dict(request.headers) for request in secure.requests)
+        self.assertEqual(tunnelled, direct)
+        self.assertEqual(f"https://{tunnelled['Host']}", secure.url)
+
+    def test_a_proxy_that_refuses_the_tunnel_is_named(self):
+        for status, reason, counts in [(407, "proxy's credentials", False), (403, "the proxy 127.0.0.1", True)]:
+            client = self.client(endpoint="https://search.test/", proxy=self.site.url, failure_threshold=1)
+            with mock.patch.object(Handler, "do_CONNECT", reply(status=status)):
+                error = self.failure(self.search, client=client)
+            self.assertIn(reason, str(error))
+            self.assertEqual((type(error), client.available), (ddg.WebError, not counts))
+        self.assertEqual(ddg._proxy_route("http://proxy.test")[0], "proxy.test:80")
 
 
 # ======================================================================================================================
@@ -763,6 +796,11 @@ class Markup(unittest.TestCase):
             )
             self.assertEqual(ddg.extract_main_content((meta + text).encode(codec)), text)
             self.assertEqual(ddg._decode(text.encode(codec), f'text/html; charset="{label}"')[0], text)
+
+    def test_an_xml_declaration_names_the_charset(self):
+        body = '<?xml version="1.0" encoding="windows-1251"?><html><p>чай</p></html>'.encode("cp1251")
+        self.assertEqual(ddg.extract_main_content(body), "чай")
+        self.assertIn("чай", ddg._decode(body, "application/rss+xml", is_text=True)[0])
 
     def test_the_bom_outranks_the_header_which_outranks_the_tag(self):
         self.assertEqual(ddg._decode("é".encode("utf-16"), "text/html; charset=latin1")[0], "é")
@@ -1084,6 +1122,8 @@ class Documents(Case):
             ("bot wall", reply("<title>shop.test</title><p>Please verify you are a human.")),
             ("bot wall", reply(CHALLENGE, 202)),
             ("needs JavaScript", reply(self.SHELL)),
+            ("needs JavaScript", reply("<script>location = '/a'</script><p>Redirecting...")),
+            ("no readable text", reply("<meta http-equiv=refresh content=1><p>One moment")),
             ("encoding utf-8", reply(("<p>" + "Зелёный чай заваривают две минуты. " * 9).encode("cp1251"))),
             ("empty", reply(" \n")),
         ]:
@@ -1371,7 +1411,9 @@ class MCP(Case):
 
     def test_search(self):
         self.assertIn("[3] Field notes (snippet only)", self.call("search", query="gate code")[1])
-        failed, text = self.call("search", query="gate code", read=True, max_chars=1500)
+        with self.assertLogs("ddg_search", "WARNING") as logs:
+            failed, text = self.call("search", query="gate code", read=True, max_chars=1500)
+        self.assertIn("PDF not read", logs.output[0])
         self.assertEqual((failed, "4417" in text, len(text) <= 1500), (False, True, True))
 
     def test_an_id_is_free_once_it_is_answered(self):
