@@ -1286,6 +1286,11 @@ class Prompt(unittest.TestCase):
             f"Tea[a] is old.⟦2⟧⟦3⟧ China⟦4⟧ grows it. {code}", block(f"Tea[a] is old.[2][3] China[4] grows it. {code}")
         )
 
+    def test_unfenced_code_and_data_keep_their_numbers(self):
+        code = 'ports = [443]\nprint(items[1])\nif items[2]:\n    return items[3]\n{"ids": [1],\n "more": [2]}'
+        self.assertIn(code, block(code))
+        self.assertIn("Take items[1].", block("Take items[1].", disable_citations=True))
+
 
 # ======================================================================================================================
 # Query
@@ -1344,11 +1349,43 @@ class Query(unittest.TestCase):
             (f"{self.NOTE}\n{rome}\nRome?", f"{rome} Rome?"),
             (f"How do I fix this?\n{self.LOG}\nKeyError: 'secret'", "KeyError How do I fix this?"),
         ])  # fmt: skip
+        for request in ("Wie behebe ich diesen Fehler?", "Any ideas?"):
+            self.assert_queries([(f"{request}\n{self.LOG}\nKeyError: 'secret'", f"KeyError {request}")])
         for prompt in (f"{stores}\n\n{self.NOTE}\n\nWhich is fastest?", f"{stores} {self.NOTE} What does it cost?"):
             self.assertRegex(ddg._query_from(prompt), r"^I am choosing a database.*Postgres.* Wh.*\?$")
 
+    def test_a_request_that_points_at_a_paste_does_not_take_it_along(self):
+        command = f'curl -H "Authorization: secret" http://a.test/\n\n{json.dumps(filler(3))}'
+        failure = "psql: error: I could not reach secret.test\n" * 6
+        self.assert_queries([
+            (f"{self.NOTE}\n\nIs this legal?", "Is this legal?"),
+            (f"I was ill. {self.NOTE}\n\nSummarise this.", "Summarise this."),
+            (f"{command}\n\nWhy does this fail?", "Why does this fail?"),
+            (f"{failure}\nWhat does this mean?", "What does this mean?"),
+            (f"{self.NOTE}\n\nFasse das Seerecht zusammen.", "Fasse das Seerecht zusammen."),
+        ])  # fmt: skip
+
+    def test_templates_and_greetings_give_their_question(self):
+        ask, manner = "What is a spring tide?", "Please answer briefly. " + "Cite what you use. " * 9
+        self.assert_queries((prompt, ask) for prompt in [
+            f"Context: {self.NOTE}\n\nQuestion: {ask}\nAnswer:",
+            f"<context>{self.NOTE}</context>\n<question>{ask}</question>",
+            f"# Task\n\n{ask}\n\n# Format\n\n{self.NOTE}",
+            f"User: Who are you?\nAssistant: {self.NOTE}\nUser: {ask}\nAssistant:",
+            f"{manner}\n\n{ask}",
+            f"Use the following context.\n\n{self.NOTE}\n{ask}",
+            f"\n    You are a sailor.\n\n    {ask}\n\n    {self.NOTE}\n    ",
+            f"Good morning,\n\n{ask}\n\n{self.NOTE}\nMary",
+            f"{ask}\n\nUser: why was my secret card charged?\n{self.NOTE}",
+        ])  # fmt: skip
+        self.assert_queries([(f"You are a translator.\n\n{self.NOTE}", "You are a translator.")])
+        self.assertRegex(
+            ddg._query_from(f"TypeError: x is null. {self.NOTE} How do I fix it?"), "^TypeError: x is null"
+        )
+
     def test_any_prompt_gives_a_short_line_or_names_the_cause(self):
         pieces = [*PROSE, "Why?", "\n", "\n\n", " ", "```", '"""', "<a>\n", "</a>", "> ", "Dear all,", ": ", "{", "茶"]
+        pieces += ["User: ", "<task>", "You are ", "I "]
         chance = random.Random(4)
         for _ in range(1000):
             prompt = "".join(chance.choices(pieces, k=chance.randrange(20)))
@@ -1430,6 +1467,10 @@ class MCP(Case):
             start = texts[-1].rpartition("start_index=")[2].rstrip(".")
         self.assertEqual([note for note in filler(300) if "".join(texts).count(note) != 1], [])
         self.assertIn("4417", self.call("fetch", url=url, query="gate code", max_chars=200)[1])
+
+    def test_fetch_alters_nothing_but_our_markers(self):
+        self.routes["/r"] = reply(f"[1] 42 items[2]\n{ddg._END_MARKER}", Content_Type="text/plain")
+        self.assertIn("[1] 42 items[2]\n⟦End of", self.call("fetch", url=self.site.url + "/r")[1])
 
     def test_failures_are_tool_errors(self):
         for name, arguments, reason in [
