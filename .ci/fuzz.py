@@ -8,6 +8,7 @@ import contextlib
 import encodings.aliases
 import io
 import json
+import logging
 import random
 import re
 import resource
@@ -130,6 +131,7 @@ def fuzz(target, seconds, seed):
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
     signal.signal(signal.SIGALRM, too_slow)
+    logging.disable()  # mutated pages are often garbled, and each would warn
     seconds, seed = map(int, [*sys.argv[1:3], *("60", "0")[len(sys.argv[1:3]) :]])
     for target in (rows, blocks, charsets, json_ld, mcp, prompts):
         if target.__name__ in sys.argv[3:] or not sys.argv[3:]:
