@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import http.server
 import io
+import itertools
 import json
 import os
 import pickle
@@ -19,6 +20,7 @@ import ssl
 import subprocess
 import sys
 import tempfile
+import textwrap
 import threading
 import time
 import unicodedata
@@ -380,6 +382,14 @@ class Settings(Case):
         alone = self.client(provider="auto", failure_threshold=1)
         self.failure(self.search, client=alone)
         self.assertEqual(self.failure(self.search, client=alone).code, "WEB_PROVIDER_UNAVAILABLE")
+
+    def test_a_provider_is_asked_for_no_more_than_is_needed(self):
+        engine, numbers = Engine(), itertools.count()
+        engine.search = lambda *args: ({"title": str(n), "href": f"http://a.test/{n}"} for n in numbers)
+        found = self.search(wanted=2, client=self.client(provider="mine", providers=[engine]))
+        self.assertEqual((titles(found), next(numbers)), (["0", "1"], 2))
+        del engine.available
+        self.assertIn("available flag", str(self.failure(self.search, client=self.client(providers=[engine]))))
 
     def test_a_providers_exception_becomes_a_web_error(self):
         engine = Engine()
@@ -1187,6 +1197,35 @@ class Passages(unittest.TestCase):
             self.select(middle, "gate code", 70), "[…]\n\n## Access\n\n[…]\n\nThe gate code is 4417.\n\n[…]"
         )
 
+    def test_an_excerpt_has_every_heading_that_it_stands_under(self):
+        for level in ("###", "##"):
+            middle = f"## Windows\n\n{level} Removal\n\nUse the panel.\n\n## Linux\n\n{level} Removal\n\nRun purge."
+            self.assertIn(f"## Linux\n\n{level} Removal\n\nRun purge.", self.select(middle, "purge", 60))
+
+    def test_wrapped_text_is_cut_between_sentences(self):
+        self.assertIn(
+            textwrap.fill(PROSE[1], 60), self.select("\n\n".join(textwrap.fill(p, 60) for p in PROSE), "bitter", 125)
+        )
+
+    def test_long_code_is_cut_at_its_blank_lines(self):
+        entries = [f"-{flag}, --{flag * 5}\n    {text}\n" for flag, text in zip("abcdef", PROSE)]
+        self.assertIn(entries[3], self.select("```\n" + "\n".join(entries) + "```", "what is -d", 350))
+
+    def test_a_cut_of_last_resort_falls_between_words(self):
+        self.assertEqual(
+            ddg.select_passages(["# Green tea\n\n# Black tea\n\n# Oolong"], "", 29), ["# Green tea\n\n# Black tea"]
+        )
+
+    def test_portions_keep_their_code_fenced(self):
+        short, long = ("```py\n" + "".join(f"step({n})\n" for n in range(count)) + "```" for count in (12, 90))
+        text, end, parts = "\n\n".join([PROSE[0], short, PROSE[1], long, PROSE[2]]), 0, []
+        while end < len(text):
+            part, end = ddg._portion(text, end, 200)
+            parts.append(part)
+        self.assertTrue(parts[1].startswith(short))
+        code = "".join(code for part in parts for _, code in ddg._prose_and_code(part))
+        self.assertEqual((code.count("step("), list(map(ddg._close_fence, parts))), (102, parts))
+
     def test_a_row_comes_with_its_header(self):
         table = "| Part | Torque |\n| --- | --- |\n" + "\n".join(f"| bolt{n} | {n * 3} Nm |" for n in range(100))
         excerpt = self.select(table, "torque of bolt70", 120)
@@ -1222,6 +1261,9 @@ class Passages(unittest.TestCase):
         for query in ("zebra", "", "river"):
             for seed, excerpt in enumerate(ddg.select_passages(texts, query, 1000)):
                 self.assertTrue(excerpt.startswith(filler(1, seed)[0]), query)
+        texts[0] += "\n\nThe river. " * 300
+        for seed, excerpt in enumerate(ddg.select_passages(texts, "Give me an overview of the river", 5000)):
+            self.assertTrue(excerpt.startswith("\n\n".join(filler(3, seed))))
 
     def test_excerpts_are_verbatim_ordered_closed_and_within_budget(self):
         pieces = [*PROSE, "\n\n", "\n\n", "\n", " ", "\n# Head\n", "\n| a | b |\n| - | - |\n| c | d |\n", "x" * 150]
@@ -1286,9 +1328,13 @@ class Prompt(unittest.TestCase):
             f"Tea[a] is old.⟦2⟧⟦3⟧ China⟦4⟧ grows it. {code}", block(f"Tea[a] is old.[2][3] China[4] grows it. {code}")
         )
 
+    def test_grouped_footnote_marks(self):
+        self.assertIn("Old ⟦1-3⟧, rare⟦4, 5⟧, in [0, 1].", block("Old [1-3], rare[4, 5], in [0, 1]."))
+
     def test_unfenced_code_and_data_keep_their_numbers(self):
         code = 'ports = [443]\nprint(items[1])\nif items[2]:\n    return items[3]\n{"ids": [1],\n "more": [2]}'
         self.assertIn(code, block(code))
+        self.assertIn("```\n[1] 5 6\n⟦2⟧ 7 cups\nURL: x\n```", block("```\n[1] 5 6\n[2] 7 cups\nURL: x\n```"))
         self.assertIn("Take items[1].", block("Take items[1].", disable_citations=True))
 
 
@@ -1529,6 +1575,15 @@ class CommandLine(Case):
         self.assertEqual(self.run_main("green", "-n", "1", "tea"), (0, listing, ""))
         self.assertEqual(self.requests[0].fields["q"], "green tea")
 
+    def test_words_after_two_dashes_are_the_query(self):
+        self.assertEqual(self.run_main("-n1", "--", "-fPIC", "--amend")[0], 0)
+        self.assertEqual(self.requests[0].fields["q"], "-fPIC --amend")
+
+    def test_the_prompts_budget_is_for_all_sources_in_json_too(self):
+        found = json.loads(self.run_main("--prompt", "--json", "--max-chars", "500", "gate code")[1])
+        text = "".join(source["content"] for source in found["results"])
+        self.assertEqual((len(text) <= 500, "4417" in text), (True, True))
+
     def test_json_has_content_only_if_pages_were_read(self):
         listed, read = (json.loads(self.run_main(*mode, "--json", "tea")[1])["results"][0] for mode in ([], ["--read"]))
         self.assertEqual(list(listed), ["title", "url", "snippet", "date", "error"])
@@ -1570,7 +1625,8 @@ class CommandLine(Case):
             (None, ["tea", "--timeout", "0"], 2, "--timeout"),
             (None, ["tea", "-t", "x"], 2, "d, w, m, y"),
             (None, ["tea", "--links"], 2, "goes with --extract"),
-            (None, ["tea", "-pinterest"], 2, "in quotes"),
+            (None, ["tea", "-pinterest"], 2, "put --"),
+            (None, ["tea", "-wikipedia"], 2, "put --"),
             (None, [], 2, "--help"),
         ]:
             self.routes["/html/"] = route

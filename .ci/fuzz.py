@@ -96,7 +96,7 @@ def mcp(chance):
     yield (line := json_text([{"id": 1, "method": method, "params": params} for method in methods], chance))
     output, refusing = io.BytesIO(), ddg.Client(timeout=0)  # a wrong setting, so that no request is ever sent
     ddg._MCPServer(refusing, {}, output).serve(io.BytesIO(line.encode("utf-8", "replace")))
-    assert all(json.loads(answer) and b"internal error" not in answer for answer in output.getvalue().splitlines())
+    assert all(json.loads(answer) and b'"text": "internal' not in answer for answer in output.getvalue().splitlines())
 
 
 def prompts(chance):
