@@ -223,7 +223,7 @@ def extract_article_content(
     try:
         content = read_page(url, client=client, cancel=cancel)["content"]
     except UnreadableError as error:
-        _log("warning", "could not read %s: %s", _public_url(url), error)
+        _warn_unreadable(url, str(error))
         return ""
     return select_passages([content], query or "", max_chars)[0]
 
@@ -305,10 +305,14 @@ def _require_count(name: str, value: object) -> None:
         raise ValueError(f"{name} must be a positive whole number, not {value!r}")
 
 
+def _warn_unreadable(url: str, reason: str) -> None:
+    _log("warning", "could not read %s: %s", _public_url(url), reason)
+
+
 def _warn_of_unread(found: SearchResults) -> SearchResults:
     for source in found["results"]:
         if source["error"]:  # the block has no room for the reason
-            _log("warning", "could not read %s: %s", _public_url(source["url"]), source["error"])
+            _warn_unreadable(source["url"], source["error"])
     return found
 
 
@@ -1939,8 +1943,9 @@ class _BlockParser(_Parser):
         return True
 
     def _note_icon(self, tag: str, attrs: str) -> None:
-        in_headed_table = self.tables and any(cell.tag == "th" for row in self.tables[-1][:2] for cell in row[:2])
-        if tag in ("img", "svg", "i", "span") and in_headed_table and not (self.icon or self.run or self.unshown):
+        if tag not in ("img", "svg", "i", "span") or self.icon or self.run or self.unshown:
+            return
+        if self.tables and any(cell.tag == "th" for row in self.tables[-1][:2] for cell in row[:2]):
             self.icon = _icon_text(attrs)
 
     def _is_new_word(self, text: str) -> bool:
@@ -2105,7 +2110,9 @@ class _BlockParser(_Parser):
             self._flush_code(box)
         if box is self.box:
             if self.icon and box.tag in _CELLS:
-                self.run, self.icon = self.run or [self.icon] * (box.first == len(self.blocks)), ""
+                if not self.run and box.first == len(self.blocks):
+                    self.run = [self.icon]
+                self.icon = ""
             if self.run:
                 self._flush()
             if self.link and self.link[0] is box:
@@ -2118,7 +2125,8 @@ class _BlockParser(_Parser):
                 self.boxes.append(box)
         elif self.code:
             if box.tag in _BOX_TAGS:
-                self.run += ["\n"] * (box.first == len(self.run) and box.tag in ("div", "p"))  # a blank line
+                if box.first == len(self.run) and box.tag in ("div", "p"):
+                    self.run.append("\n")  # a blank line
                 self._end_code_line()
             elif box.tag == "code":
                 self.lead = box.attrs  # it may name the language
@@ -2910,9 +2918,8 @@ def _shown_content(page: _BlockParser, json_ld: list[dict[str, Any]], url: str) 
     """The main blocks, unless all they say is that the page is waiting for a script."""
     _check_is_content(page, url)
     blocks = _main_blocks(page, json_ld, url)
-    if (page.scripted or page.reveal or page.hidden_chars or "<refresh>" in page.meta) and _length(
-        blocks
-    ) < _TOO_LITTLE:
+    may_be_waiting = page.scripted or page.reveal or page.hidden_chars or "<refresh>" in page.meta
+    if may_be_waiting and _length(blocks) < _TOO_LITTLE:
         notices = [block for block in blocks if re.search(_SHELL_TEXT, block.text)]
         if _length(notices) > _length(blocks) / 2:
             return []
@@ -3024,8 +3031,10 @@ def _title(page: _BlockParser) -> str | None:
 
 def _iso_date(text: object) -> str | None:
     """YYYY-MM-DD from a date that starts with its year or spells its month; other orders are ambiguous."""
-    for form in _DATE_FORMS if isinstance(text, str) and text else ():
-        if match := re.match(form, str(text)[:60].strip().lower()):
+    if not isinstance(text, str) or not (start := text[:60].strip().lower()):
+        return None
+    for form in _DATE_FORMS:
+        if match := re.match(form, start):
             with contextlib.suppress(ValueError):
                 month = int(match["m"]) if match["m"].isdigit() else _MONTHS.index(match["m"]) + 1
                 return datetime.date(int(match["y"]), month, int(match["d"])).isoformat()
@@ -3279,12 +3288,13 @@ def _relevance(passages: list[_Passage], bodies: list[str], query: str) -> list[
     mean_length = sum(map(len, bodies)) / count
     own = [score / (0.85 + 0.15 * min(len(body) / mean_length, 5)) for score, body in zip(own, bodies)]
     sentences = collections.Counter(passage.paragraph for passage in passages)
+    headed = {passage.heading: passage for passage in passages}  # any passage under each heading will do
+    by_heading = {key: sum(own[i] for i in _headings_over(passages, passage)) for key, passage in headed.items()}
     scores = []
     for passage, body, score, before, after, near in zip(passages, bodies, own, [0, *own], [*own[1:], 0], nearby):
         score += _CONTEXT["previous"] * before + _CONTEXT["next"] * after + _CONTEXT["nearby"] * near
         score += _CONTEXT["paragraph"] * by_paragraph[passage.paragraph] / sentences[passage.paragraph] ** 0.15
-        if passage.heading is not None:
-            score += _CONTEXT["heading"] * sum(map(own.__getitem__, _headings_over(passages, passage)))
+        score += _CONTEXT["heading"] * by_heading[passage.heading]
         scores.append(score * by_source[passage.source] / (len(body) + 40) ** 0.08)  # short ones cost less
     return scores
 
@@ -3417,8 +3427,9 @@ def _fill_with_openings(basket: _Basket, by_source: list[list[int]]) -> None:
 
 def _portion(text: str, start: int, length: int) -> tuple[str, int]:
     """The next part of a long text, with its code fenced, and where it ends."""
-    end = start + length
-    end, reopening = _cut(text, start + length // 2, end) if end < len(text) else end, ""
+    end, reopening = start + length, ""
+    if end < len(text):
+        end = _cut(text, start + length // 2, end)
     for top, bottom, _ in _code_spans(text):
         if top < start < bottom:
             reopening = text[top:start].partition("\n")[0][:100] + "\n"
@@ -3592,13 +3603,13 @@ def _own_paragraphs(prose: str) -> list[list[str]]:
 
 def _labelled_request(prose: str) -> str:
     """What a template calls the question, unless it is answered or follows a request, as in a pasted text."""
-    for label in collections.deque(re.finditer(_LABELLED, prose), maxlen=1):
-        first_line = prose[: min(label.start(), 300)].partition("\n")[0].rstrip()
-        is_introduced = _asks(first_line) > 1 and not re.match(f"{_PREAMBLE}|user:|human:", first_line)
-        is_answered = re.search(r"(?m)^\W{0,4}(?:Answer|Assistant|AI)\W{1,5}\w", prose[label.end() :])
-        if not (is_introduced or is_answered) and (_asks(label[1].strip()) or _subject_words(label[1]) > 2):
-            return label[1].strip()
-    return ""
+    if not (labels := list(re.finditer(_LABELLED, prose))):
+        return ""
+    label, request = labels[-1], labels[-1][1].strip()
+    first_line = prose[: min(label.start(), 300)].partition("\n")[0].rstrip()
+    is_introduced = _asks(first_line) > 1 and not re.match(f"{_PREAMBLE}|user:|human:", first_line)
+    is_answered = re.search(r"(?m)^\W{0,4}(?:Answer|Assistant|AI)\W{1,5}\w", prose[label.end() :])
+    return request if not (is_introduced or is_answered) and (_asks(request) or _subject_words(request) > 2) else ""
 
 
 def _is_preamble(line: str) -> bool:
@@ -3653,14 +3664,16 @@ def _with_subject(request: str, first_paragraph: str) -> str:
 
 def _query_from(prompt: str) -> str:
     """A short prompt as it is; otherwise its request."""
-    if not isinstance(prompt, str) or not prompt.strip():
+    if not isinstance(prompt, str) or not (stripped := prompt.strip()):
         raise ValueError("the prompt is blank; give a question")
+    if len(stripped) <= _MAX_DRAWN_QUERY and "\n" not in stripped:
+        return _one_line(stripped)
     import textwrap
 
     prompt = textwrap.dedent(prompt).strip()
     first_line, _, rest = prompt.partition("\n")
     only_prose = not first_line.rstrip().endswith(":") and not re.search(f"(?m){_CODE_OR_LOG}|```", rest[:300])
-    if len(prompt) <= _MAX_DRAWN_QUERY and (not rest or (only_prose and not re.match('[>#<`"]', prompt))):
+    if len(prompt) <= _MAX_DRAWN_QUERY and only_prose and not re.match('[>#<`"]', prompt):
         return _one_line(prompt)
     prose = "\n\n".join(prose for prose, _ in _prose_and_code(prompt))
     query = _request_in(_own_paragraphs(_labelled_request(prose))) or _request_in(_own_paragraphs(prose))

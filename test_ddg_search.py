@@ -723,6 +723,7 @@ class Transport(Case):
             client = self.client(ca_file=self.folder / "ca.pem", proxy=proxy)
             self.assertEqual(ddg.read_page(secure.url, client=client)["content"], "secure")
         self.assertEqual([request.command for request in self.requests], ["CONNECT"])
+        self.assertEqual([request.headers["Proxy-Authorization"] for request in secure.requests], [None, None])
         direct, tunnelled = (dict(request.headers) for request in secure.requests)
         self.assertEqual(tunnelled, direct)
         self.assertEqual(f"https://{tunnelled['Host']}", secure.url)
