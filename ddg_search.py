@@ -1223,8 +1223,8 @@ class _Fetch(urllib.request.AbstractHTTPHandler):
         opener.add_handler(self)
         started, outcome = time.monotonic(), "failed"
         try:
-            with self.cleanup, opener.open(request, timeout=self.deadline.left()) as response:
-                reply, location = self._receive(request, response)
+            with self.cleanup:
+                reply, location = self._receive(request, opener.open(request, timeout=self.deadline.left()))
             self.deadline.left()  # a socket that was shut down looks like a clean end
             outcome = f"HTTP {reply.status}, {len(reply.body)} bytes"
             return reply, location
@@ -1269,12 +1269,16 @@ class _Fetch(urllib.request.AbstractHTTPHandler):
                 made = http.client.HTTPSConnection(host, context=self.client._tls.context())
             else:
                 made = http.client.HTTPConnection(host)
-            made.response_class, made._create_connection = _Response, self._connect
+            made.response_class, made._create_connection = self._response, self._connect
             return made
 
         return self.do_open(connection, request)
 
     https_open = http_open
+
+    def _response(self, sock: socket.socket, method: str | None = None) -> _Response:
+        # An open response keeps its socket open, and older Pythons never close a proxy's answer to CONNECT.
+        return self.cleanup.enter_context(_Response(sock, method=method))
 
     def _connect(self, address: tuple[str, int], *_: object) -> socket.socket:
         """Resolve once, judge the addresses, and connect to one that was judged."""

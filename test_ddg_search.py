@@ -737,6 +737,20 @@ class Transport(Case):
             self.assertEqual((type(error), client.available), (ddg.WebError, not counts))
         self.assertEqual(ddg._proxy_route("http://proxy.test")[0], "proxy.test:80")
 
+    def test_a_failed_tunnel_is_closed_while_its_error_is_kept(self):
+        for answer in (b"HTTP/1.1 403 X\r\n\r\n", b"HTTP/1.1 abc X\r\n\r\n", b"HTTP/1.1 200 OK\r\n" + b"x" * 65537):
+            heard = queue.Queue()
+
+            def answer_and_listen(request, answer=answer, heard=heard):
+                request.wfile.write(answer)
+                heard.put(request.connection.recv(1))
+
+            client = self.client(endpoint="https://search.test/", proxy=self.site.url)
+            with self.subTest(answer[:15]), mock.patch.object(Handler, "do_CONNECT", answer_and_listen):
+                error = self.failure(self.search, client=client)
+                self.assertEqual(heard.get(timeout=5), b"")
+                self.assertIn("the proxy", str(error))
+
 
 # ======================================================================================================================
 # Markup
