@@ -183,6 +183,9 @@ def _log(level: str, message: str, *args: object) -> None:
 # Public functions
 # ======================================================================================================================
 
+_PAGE_CHARS = 5000
+_BLOCK_CHARS = 12000
+
 
 def perform_web_search(
     query: str,
@@ -212,7 +215,7 @@ def read_page(url: str, *, client: Client | None = None, cancel: threading.Event
 
 def extract_article_content(
     url: str,
-    max_chars: int = 5000,
+    max_chars: int = _PAGE_CHARS,
     *,
     query: str | None = None,
     client: Client | None = None,
@@ -231,7 +234,7 @@ def extract_article_content(
 def get_web_search_results(
     query: str,
     max_results: int | None = None,
-    max_chars_per_result: int = 5000,
+    max_chars_per_result: int = _PAGE_CHARS,
     *,
     client: Client | None = None,
     cancel: threading.Event | None = None,
@@ -264,7 +267,7 @@ def enhance_prompt_with_web_search(
     *,
     disable_citations: bool = False,
     query: str | None = None,
-    max_chars: int | None = 12000,
+    max_chars: int | None = _BLOCK_CHARS,
     client: Client | None = None,
     cancel: threading.Event | None = None,
     region: str | None = None,
@@ -3123,10 +3126,10 @@ class _Passage:
         self.needs: list[int] = []  # the passages without which it would mislead: table header, fences
 
 
-def _headings_over(passages: list[_Passage], passage: _Passage) -> Iterator[int]:
-    while passage.heading is not None:
-        yield passage.heading
-        passage = passages[passage.heading]
+def _heading_chain(passages: list[_Passage], heading: int | None) -> Iterator[int]:
+    while heading is not None:
+        yield heading
+        heading = passages[heading].heading
 
 
 class _Splitter:
@@ -3292,8 +3295,8 @@ def _relevance(passages: list[_Passage], bodies: list[str], query: str) -> list[
     mean_length = sum(map(len, bodies)) / count
     own = [score / (0.85 + 0.15 * min(len(body) / mean_length, 5)) for score, body in zip(own, bodies)]
     sentences = collections.Counter(passage.paragraph for passage in passages)
-    headed = {passage.heading: passage for passage in passages}  # any passage under each heading will do
-    by_heading = {key: sum(own[i] for i in _headings_over(passages, passage)) for key, passage in headed.items()}
+    headings = {passage.heading for passage in passages}
+    by_heading = {heading: sum(own[i] for i in _heading_chain(passages, heading)) for heading in headings}
     scores = []
     for passage, body, score, before, after, near in zip(passages, bodies, own, [0, *own], [*own[1:], 0], nearby):
         score += _CONTEXT["previous"] * before + _CONTEXT["next"] * after + _CONTEXT["nearby"] * near
@@ -3320,7 +3323,7 @@ class _Basket:
         if len(key) > self.left:
             return False
         essential = [index, *passage.needs]
-        headed = [*essential, *_headings_over(self.passages, passage)]
+        headed = [*essential, *_heading_chain(self.passages, passage.heading)]
         for group in (headed, headed[: len(essential) + 1], essential) if not self.chosen else (headed,):
             new = set(group) - self.chosen
             cost = sum(self._cost(member, new) for member in new) + _GAP_COST * (passage.source not in self.started)
@@ -3710,7 +3713,7 @@ _TOOLS = {
             "query": ("string", "What to search for"),
             "read": ("boolean", "Read the result pages too (default false)"),
             "max_results": ("integer", "How many results (default 5)"),
-            "max_chars": ("integer", "The most characters to return (default 12000)"),
+            "max_chars": ("integer", f"The most characters to return (default {_BLOCK_CHARS})"),
             **{
                 name: ("array" if name.endswith("sites") else "string", meaning)
                 for name, (_, meaning) in _FILTERS.items()
@@ -3723,7 +3726,7 @@ _TOOLS = {
             "url": ("string", "An http(s) URL"),
             "query": ("string", "Return only the passages about this"),
             "start_index": ("integer", "With no query, the character to start from (default 0)"),
-            "max_chars": ("integer", "The most characters of the page to return (default 5000)"),
+            "max_chars": ("integer", f"The most characters of the page to return (default {_PAGE_CHARS})"),
         },
     ),
 }
@@ -3869,7 +3872,7 @@ class _MCPServer:
 
     def _search(
         self, cancel: threading.Event, query: str, read: bool = False, max_results: int | None = None,
-        max_chars: int = 12000, **filters: Any,
+        max_chars: int = _BLOCK_CHARS, **filters: Any,
     ) -> str:  # fmt: skip
         _check_budget(query, False, max_chars)
         filters = _checked_filters(*map({**self.filters, **filters}.get, _FILTERS))
@@ -3880,7 +3883,7 @@ class _MCPServer:
         return _prompt_block(found, False, max_chars)
 
     def _fetch(
-        self, cancel: threading.Event, url: str, query: str = "", start_index: int = 0, max_chars: int = 5000
+        self, cancel: threading.Event, url: str, query: str = "", start_index: int = 0, max_chars: int = _PAGE_CHARS
     ) -> str:
         _require_count("max_chars", max_chars)
         page = read_page(url, client=self.client, cancel=cancel)
@@ -3916,7 +3919,10 @@ _MODES = {
 }
 # An option: its help, and the modes in which it means something.
 _MODE_OPTIONS = {
-    "max_chars": ("the budget: each page's for --read (5000), the block's for --prompt (12000)", "read prompt extract"),
+    "max_chars": (
+        f"the budget: each page's for --read ({_PAGE_CHARS}), the block's for --prompt ({_BLOCK_CHARS})",
+        "read prompt extract",
+    ),
     "query": ("what to search for with --prompt, or to select with --extract", "prompt extract"),
     "no_citations": ("leave the citation policy out of --prompt", "prompt"),
     "text": ("plain text in place of Markdown", "read prompt extract"),
@@ -4050,11 +4056,11 @@ def _run_search(args: argparse.Namespace, client: Client, filters: dict[str, Any
     if args.mode:
         with _progress(args) as progress:
             found = _with_pages(client, listing, None, progress, markdown=not args.text)
-    if args.mode == "prompt" and not args.json:
-        print(_enhanced(question, found, args.no_citations, args.max_chars or 12000))
-        return
-    if args.mode:
-        found = _shortened(found, args.max_chars or (5000 if args.mode == "read" else 12000), args.mode == "prompt")
+        budget = args.max_chars or (_BLOCK_CHARS if args.mode == "prompt" else _PAGE_CHARS)
+        if args.mode == "prompt" and not args.json:
+            print(_enhanced(question, found, args.no_citations, budget))
+            return
+        found = _shortened(found, budget, in_all=args.mode == "prompt")
     for label, notice in (("Including results for", listing["spelling"]), ("Answer", listing["answer"])):
         if notice and not args.json:
             print(_wrap(f"{label}: {notice}") + "\n")
@@ -4079,7 +4085,7 @@ def _run_extract(args: argparse.Namespace, client: Client) -> None:
         error.args = (f"could not read {_public_url(target)}: {error}",)
         raise
     if args.max_chars or args.query:
-        page["content"] = _excerpts([page["content"]], args.query or "", args.max_chars or 5000)[0]
+        page["content"] = _excerpts([page["content"]], args.query or "", args.max_chars or _PAGE_CHARS)[0]
     print(json.dumps(page, ensure_ascii=False, indent=2) if args.json else _wrap(page["content"]))
 
 
