@@ -1,12 +1,13 @@
-"""Quality and speed, beside trafilatura and two baselines.
+"""Quality and speed, beside trafilatura, embedding search and two baselines.
 
-usage: bench.py DATA [extraction] [speed] [passages] [search] [load] [interfaces]
+usage: bench.py DATA [extraction] [speed] [reach] [passages] [search] [limits] [load] [interfaces]
 
-Extraction is scored with the shipped weights, which were fitted on these pages; fit.py cross-validates.
+Quality is scored with the shipped weights, which were fitted on this data; `make fit` cross-validates.
 """
 
 import gzip
 import json
+import logging
 import os
 import random
 import statistics
@@ -16,12 +17,13 @@ import threading
 import time
 import tracemalloc
 from collections import Counter
-from contextlib import contextmanager
-from multiprocessing import Pipe, Pool, Process
+from multiprocessing import Pool
 from pathlib import Path
 
+import answers
 import corpus
 import questions
+import shapes
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
@@ -81,6 +83,17 @@ def speed(folder):
     tracemalloc.stop()
 
 
+def reach(folder):
+    ours, peer = answers.measure(folder), answers.measure_peer(folder)
+    print(f"{'Answers reached':26} ours (not cross-validated), embedding search")
+    for name, value in ours.items():
+        print(f"{name:26} {value:8.3f}  {peer.get(name, float('nan')):8.3f}")
+
+
+def limits(folder):
+    shapes.measure()
+
+
 def passages(folder):
     sets, methods = questions.load(folder), (ddg.select_passages, questions.openings, questions.plain_bm25)
     with Pool() as pool:
@@ -97,7 +110,7 @@ def passages(folder):
         print(f"{name:12} {mean * 1000:.1f} ms of CPU over five texts of 25,000 characters")
 
 
-def serve(pipe, pages, delay, failing):
+def add_routes(site, pages, delay, failing):
     """A site where query N finds five pages of its own."""
     chance, reply = random.Random(0), fixtures.reply
     faults = [reply(status=500), reply(status=429), reply(fixtures.CHALLENGE, 202), reply("x", Content_Length=99)]
@@ -124,22 +137,11 @@ def serve(pipe, pages, delay, failing):
         )
         route(request)
 
-    with fixtures.Site() as site:
-        site.routes.update({"/html/": answer, "/page": answer})
-        pipe.send(site.url)
-        pipe.recv()
+    site.routes.update({"/html/": answer, "/page": answer})
 
 
-@contextmanager
 def loopback_site(pages=(), delay=0, failing=0):
-    """The site's URL. It has a process of its own, so that its work is not counted as ours."""
-    ours, theirs = Pipe()
-    server = Process(target=serve, args=(theirs, pages, delay, failing), daemon=True)
-    server.start()
-    try:
-        yield ours.recv()
-    finally:
-        server.terminate()
+    return answers.site_in_a_process(lambda site: add_routes(site, pages, delay, failing))
 
 
 def search(folder):
@@ -212,7 +214,8 @@ def interfaces(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (extraction, speed, passages, search, load, interfaces)}
+    parts = {part.__name__: part for part in (extraction, speed, reach, passages, search, limits, load, interfaces)}
+    logging.disable()
     for name in sys.argv[2:] or parts:
         print(f"\n== {name}", flush=True)
         parts[name](sys.argv[1])

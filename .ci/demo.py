@@ -1,4 +1,4 @@
-"""Run the real command line against a loopback site made of the test fixtures."""
+"""Run the real command line, and the script behind `make live`, against a loopback site made of the test fixtures."""
 
 import shlex
 import subprocess
@@ -15,3 +15,5 @@ with Site() as site:
     for args in (["green", "tea"], ["--prompt", "--max-chars", "750", "-n", "2", "How long should I steep green tea?"]):
         print("$ python -m ddg_search", shlex.join(args), flush=True)
         subprocess.run([sys.executable, "-m", "ddg_search", *args], cwd=ROOT, env=env, check=True)
+    print("$ make live", flush=True)
+    subprocess.run([sys.executable, ROOT / ".ci/live.py"], env=env, check=True)

@@ -56,16 +56,21 @@ def json_text(values, chance):
 
 def rows(chance):
     yield (html := mutate(fixtures.rows(1, 2) + fixtures.paging_form("Next", 9), chance))
-    for row in filter(None, map(ddg._usable_row, ddg._RowParser(html).rows)):
+    for row in filter(None, map(ddg._usable_row, ddg._parse_results(html).rows)):
         assert row["href"].lower().startswith("http") and "\n" not in "".join(row.values())
-        ddg._Request("q", 5, {"sites": ["a.test"]}, None).add([row])
+        ddg._page_identity(row["href"])
+        ddg._is_in_scope(row["href"], {"sites": ["a.test"]})
 
 
 def read(html, content_type="", links=False):
     with contextlib.suppress(ddg.UnreadableError):
-        page = ddg._document(html.encode("utf-8", "surrogatepass"), content_type, "http://bbc.com/", links=links)
-        json.dumps(page, ensure_ascii=False).encode()
-        assert "\x1b" not in page["content"] and len(page["content"]) < 60 * len(html) + 5000
+        body, style = html.encode("utf-8", "surrogatepass"), ddg._Style(links=links)
+        document = ddg._document(body, content_type, "http://bbc.com/forum#a", style)
+        json.dumps(document, ensure_ascii=False).encode()
+        assert "\x1b" not in document.text.content and len(document.text.content) < 60 * len(html) + 5000
+        for query, budget in (("", 200), ("how much is the tea", 300), ("gas valve", 2000)):
+            excerpt = ddg._excerpt(document.text, "", query, budget)
+            assert len(excerpt) <= budget and ddg._close_fence(excerpt) == excerpt
 
 
 def blocks(chance):
@@ -84,7 +89,10 @@ def charsets(chance):
 
 def json_ld(chance):
     story = {"@type": "Article", "articleBody": "<p>One.</p>", "description": "Two.", "datePublished": "2026-01-02"}
-    yield (text := json_text([story, [story], {"@graph": [{"mainEntity": story}]}], chance))
+    shop = {"@type": "Product", "name": "Pot", "offers": [{"price": 3}], "address": {"streetAddress": "4 Quay Road"}}
+    recipe = {"name": "Tea", "recipeIngredient": ["tea"], "recipeInstructions": [{"itemListElement": [{"text": "a"}]}]}
+    question = {"name": "Hot?", "acceptedAnswer": {"text": "Yes."}, "openingHoursSpecification": {"dayOfWeek": ["Mo"]}}
+    yield (text := json_text([story, [shop, recipe], {"@graph": [{"mainEntity": [story, question]}]}], chance))
     read(f'<script type="application/ld+json">{text}</script><p>Tea.')
 
 
@@ -95,7 +103,7 @@ def mcp(chance):
     methods = ("initialize", "server/discover", "tools/list", "tools/call", "tools/call", "notifications/cancelled")
     yield (line := json_text([{"id": 1, "method": method, "params": params} for method in methods], chance))
     output, refusing = io.BytesIO(), ddg.Client(timeout=0)  # a wrong setting, so that no request is ever sent
-    ddg._MCPServer(refusing, {}, output).serve(io.BytesIO(line.encode("utf-8", "replace")))
+    ddg._MCPServer(ddg.Research(refusing), output).serve(io.BytesIO(line.encode("utf-8", "replace")))
     assert all(json.loads(answer) and b'"text": "internal' not in answer for answer in output.getvalue().splitlines())
 
 
@@ -106,7 +114,8 @@ def prompts(chance):
     text = fixtures.block(*case[1:], title=case[0], max_chars=5000 + budget)
     assert text.count(ddg._END_MARKER) == 1 and len(text) <= 5000 + budget
     with contextlib.suppress(ValueError):
-        assert len(ddg._query_from(case[0])) <= ddg._MAX_DRAWN_QUERY
+        assert len(ddg._request(case[0], needs_query=True).query) <= ddg._MAX_QUERY_CHARS
+    ddg._link_citations(case[1], {1: "http://a.test/"})
 
 
 def too_slow(*_):

@@ -1,12 +1,14 @@
-"""The question sets, dealt into five texts, and the two baselines for choosing passages."""
+"""The question sets, the metric of each, and two baselines for choosing passages."""
 
 import math
 import random
 import re
 from collections import Counter
+from html import unescape
 from pathlib import Path
+from typing import NamedTuple
 
-from corpus import read_json, words
+from corpus import read_html, read_json, words
 
 
 def covid(folder):
@@ -67,3 +69,52 @@ def plain_bm25(texts, query, budget):
             excerpts[source] += sentence + " "
             budget -= len(sentence) + 1
     return excerpts
+
+
+class PageQuestion(NamedTuple):
+    """A question about real pages. Of `parts`, any one answers it, or if `whole`, it needs them all."""
+
+    question: str
+    page: str
+    results: list
+    parts: list
+    whole: bool
+
+
+def page_questions(folder):
+    """The questions about pages by the name of their set, and each page's HTML."""
+    sets, html = {}, {}
+    for name, pages in (("web", "wcxb/dev/html"), ("tables", "answers/pages"), ("recipes", "answers/pages")):
+        sets[name] = [
+            PageQuestion(
+                item["question"],
+                item["page"],
+                item.get("results", [item["page"]]),
+                item.get("answers") or item["parts"],
+                whole="parts" in item,
+            )
+            for item in read_json(Path(folder, f"answers/{name}.json"))
+        ]
+        for page in {page for item in sets[name] for page in item.results}:
+            html[page] = read_html(Path(folder, pages, f"{page}.html")).decode("utf-8", "replace").encode()
+    return sets, html
+
+
+def title_of(html):
+    """What a search engine would show as the page's title."""
+    match = re.search(rb"(?is)<title[^>]*>(.{1,300}?)</title>", html)
+    return " ".join(unescape(match[1].decode()).split()) if match else "Untitled"
+
+
+def letters(text):
+    return re.sub(r"[\W_]+", "", text).lower()
+
+
+def share_reached(item, text):
+    text = letters(text)
+    return sum(letters(part) in text for part in item.parts) / len(item.parts)
+
+
+def is_reached(item, text):
+    share = share_reached(item, text)
+    return share == 1 if item.whole else share > 0

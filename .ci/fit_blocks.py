@@ -1,30 +1,22 @@
-"""Fit the table of weights in ddg_search.py, and report its quality cross-validated by host.
+"""Fit the weights under Scores, and report their quality cross-validated by host.
 
-usage: fit.py DATA [--write]
+usage: fit_blocks.py DATA [--write]
 """
 
-import re
 import sys
-import textwrap
-import zlib
 from collections import Counter
-from pathlib import Path
 
 import corpus
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit
+from weights import FOLDS, ddg, fold_of, write
 
-SOURCE = Path(__file__).resolve().parent.parent / "ddg_search.py"
-sys.path.insert(0, str(SOURCE.parent))
-import ddg_search as ddg  # noqa: E402
-
-FOLDS = 5
 SET_WEIGHTS = {"wcxb": 1, "articles": 3, "multilingual": 0.6}  # of one page
 LOG_LOSS_SHARES = (0.15, 0.05)  # in each round; the rest of the loss is the expected F1
 SHRINKAGE = 0.03
-NAMES = list(ddg._model().first)
+NAMES = list(ddg._FIRST_ROUND)
 COLUMNS = {name: column for column, name in enumerate(NAMES)}
 
 
@@ -74,23 +66,22 @@ def matrix(features, clues=()):
     for name, values in features.items():
         table[:, COLUMNS[name]] = values
     for row, found in enumerate(clues):
-        table[row, [COLUMNS[name] for name in found if name in COLUMNS]] = 1
+        table[row, [COLUMNS[name] for name in found]] = 1
     return sparse.csr_matrix(table)
 
 
 class Example:
     def __init__(self, sample):
-        self.sample, self.html = sample, ddg._decode(sample.html)[0]
-        self.fold = zlib.crc32(sample.host.encode()) % FOLDS
-        page = ddg._BlockParser(self.html)
-        if ddg._length(page.blocks) * 8 < page.hidden_chars:
-            page = ddg._BlockParser(self.html, reveal=True)
-        self.usable = bool(page.blocks and sample.truth)
+        self.sample, self.fold = sample, fold_of(sample.host)
+        try:
+            self.outline = ddg._read_html(ddg._decode(sample.html)[0], sample.url)[0].outline
+        except ddg.UnreadableError:
+            self.outline = None
+        self.usable = bool(self.outline and sample.truth)
         if self.usable:
-            self.outline = ddg._Outline(page, ddg._json_ld_nodes(page.json_ld), sample.url)
             self.table = matrix(ddg._own_features(self.outline), self.outline.clues)
             label = snippet_labels if sample.set == "multilingual" else text_labels
-            self.labels, self.sizes, self.wanted = label(sample.truth, page.blocks)
+            self.labels, self.sizes, self.wanted = label(sample.truth, self.outline.blocks)
 
     def with_context(self, weights):
         return self.table + matrix(ddg._context_features(self.outline, (self.table @ weights).tolist()))
@@ -133,23 +124,12 @@ def cross_validate(examples):
     """Each page's tally from the whole product, with weights fitted on the other hosts."""
     tallies = {}
     for fold in range(FOLDS):
-        for table, weights in zip(ddg._model(), fit([e for e in examples if e.fold != fold])):
+        for table, weights in zip((ddg._FIRST_ROUND, ddg._SECOND_ROUND), fit([e for e in examples if e.fold != fold])):
             table.update(zip(NAMES, weights.tolist()))
         for example in (e for e in examples if e.fold == fold):
             text = ddg.extract_main_content(example.sample.html, url=example.sample.url, markdown=False)
             tallies[example] = corpus.tally(example.sample, text)
     return [tallies[example] for example in examples]
-
-
-def write(first, second):
-    rows = []
-    for name, *weights in zip(NAMES, first, second):
-        words = " ".join(word for word, clue in ddg._model().clues[name.split()[0]].items() if clue == name)
-        start = f"{name:24} {weights[0]:6.2f} {weights[1]:6.2f}  "
-        wrapped = textwrap.fill(words, 120, initial_indent=start, subsequent_indent=" " * len(start))
-        rows.append(wrapped or start.rstrip())
-    table = '_WEIGHTS = """\n' + "\n".join(rows) + '\n"""'
-    SOURCE.write_text(re.sub(r'(?s)_WEIGHTS = """.*?"""', table, SOURCE.read_text("utf-8"), count=1), "utf-8")
 
 
 if __name__ == "__main__":
@@ -158,4 +138,4 @@ if __name__ == "__main__":
     for name, score in corpus.scores(samples, cross_validate(examples)).items():
         print(f"{name:20} {score:.4f}  cross-validated")
     if "--write" in sys.argv:
-        write(*fit(examples))
+        write("_BLOCK_WEIGHTS", NAMES, *fit(examples))
