@@ -553,7 +553,7 @@ def _holding(lock: threading.Semaphore) -> Iterator[None]:
 # Markup: bytes in; text, and its tags one by one, out
 # ======================================================================================================================
 
-_MAX_ELEMENTS = 100_000
+_MAX_ELEMENTS = 80_000
 _MAX_LINES = 200_000
 _MAX_SIGNS = 1_000_000  # of < and & anywhere: each can cost the parser a step
 _BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
@@ -1732,84 +1732,84 @@ def _layout(page: _Parsed, reveal: bool = False) -> _Layout:
 # A block's score is the sum of its features times their weights, and a positive score keeps it. It is scored
 # twice: first by itself, then with what the first round made of its surroundings. `make fit` rewrites the numbers.
 _BLOCK_WEIGHTS = """
-any block                  0.05  -1.35
-very short                -1.22  -0.52
-long                       0.73   0.30
-share of the text         -2.78  -1.26
-link text                 -1.56  -0.38
-linked heading             1.35   0.87
-ends a sentence            1.06   0.46
-ends in an ellipsis       -1.71  -0.82
-has a date                -0.99  -0.32
-has separators            -1.40  -0.93
-all capitals              -1.95  -1.09
-occurs twice              -1.41  -0.97
-is the description         0.46   1.82
-is the headline           -2.53  -0.04
-before the headline       -1.95  -0.52
-prose since headline      -0.04  -0.58
-shares box with headline   0.96  -0.64
-position                  -2.07  -0.49
-before all prose          -1.47  -0.41
-after all prose           -1.03   0.26
-amount of page prose      -3.04  -0.86
-prose among siblings       3.09  -1.45
-one of many cards          2.27  -0.38
-outside named body        -3.58   0.54
-outside the json-ld       -1.93  -0.56
-outside own article       -4.16  -0.39
-outside main              -2.31  -0.53
-post in a thread           0.71  -0.82
-repeated in a thread      -1.28  -0.60
-below the best score       0.00  -1.86
-previous score             0.00   0.95
-next score                 0.00   1.02
-heads content              0.00   1.65
-content in region          0.00   1.04
-outside the core           0.00  -1.43
-inside the best box        0.00   2.26
-near the content's end     0.00  -1.20
-outside the story          0.00  -1.29
-nested in the story        0.00  -0.61
-short in a story           0.00  -1.23
-link in a story            0.00  -2.83
-score of lookalikes        0.00   2.40
-content in lookalikes      0.00   2.70
-inside another article    -2.93  -0.51
-wrapped in clutter        -1.37  -0.52
-is a paragraph             1.21   0.26
-is a heading               1.13   0.08
-is a list item             1.39   0.15
-is code                    0.84   0.62
-is a table                 0.47   0.41
-in footer                 -2.16  -0.52
-in header                 -0.83  -0.11
-in menu                   -1.87  -0.01
-in sidebar                -1.16   0.04
-in widget                 -1.27  -0.48
-in overlay                -2.32  -0.49
-in consent                -4.35  -1.10
-in small print            -2.98  -1.37
-in comments               -4.39   0.19
-in reviews                -1.78  -0.36
-in related                -0.94  -0.29
-in advertisement           1.49   0.14
-in promotion              -1.21  -0.17
-in signup                 -2.13  -0.71
-in form                   -1.90  -0.77
-in sharing                -1.58  -0.32
-in byline                 -1.65   0.16
-in caption                -2.34  -0.81
-in figure                 -0.46  -0.72
-in carousel               -1.10  -0.32
-in signature              -2.57  -1.86
-in quotation               1.42   1.26
-in post                   -0.87   0.03
-in recipe                  2.63   1.24
-in main                    1.46   0.06
-in article                 0.03  -0.26
-in list                    0.58   0.58
-under related             -1.15  -0.46
+any block                  -0.09   -1.43
+very short                 -1.15   -0.51
+long                        0.76    0.31
+share of the text          -2.81   -1.09
+link text                  -1.54   -0.42
+linked heading              1.44    1.07
+ends a sentence             1.08    0.48
+ends in an ellipsis        -1.73   -0.74
+has a date                 -0.92   -0.29
+has separators             -1.47   -0.98
+all capitals               -1.94   -0.99
+occurs twice               -1.56   -0.93
+is the description          0.52    1.71
+is the headline            -2.57    0.08
+before the headline        -1.68   -0.49
+prose since headline       -0.12   -0.58
+shares box with headline    0.98   -0.63
+position                   -2.02   -0.26
+before all prose           -1.37   -0.28
+after all prose            -0.99    0.26
+amount of page prose       -2.90   -0.81
+prose among siblings        3.18   -1.42
+one of many cards           2.41   -0.22
+outside named body         -3.61    0.56
+outside the json-ld        -1.91   -0.57
+outside own article        -4.13   -0.40
+outside main               -2.36   -0.70
+post in a thread            0.73   -0.78
+repeated in a thread       -1.43   -0.72
+below the best score        0.00   -1.98
+previous score              0.00    0.91
+next score                  0.00    0.97
+heads content               0.00    1.74
+content in region           0.00    1.00
+outside the core            0.00   -1.13
+inside the best box         0.00    2.19
+near the content's end      0.00   -1.37
+outside the story           0.00   -1.56
+nested in the story         0.00   -0.54
+short in a story            0.00   -1.24
+link in a story             0.00   -2.79
+score of lookalikes         0.00    2.34
+content in lookalikes       0.00    2.82
+inside another article     -2.97   -0.48
+wrapped in clutter         -1.35   -0.49
+is a paragraph              1.17    0.29
+is a heading                1.14    0.10
+is a list item              1.54    0.28
+is code                     0.80    0.68
+is a table                  0.55    0.49
+in footer                  -2.23   -0.54
+in header                  -0.86   -0.21
+in menu                    -2.02    0.02
+in sidebar                 -1.23    0.01
+in widget                  -1.34   -0.75
+in overlay                 -2.25   -0.45
+in consent                 -4.37   -1.24
+in small print             -3.01   -1.30
+in comments                -4.31    0.15
+in reviews                 -2.08   -0.63
+in related                 -0.94   -0.35
+in advertisement            1.55    0.18
+in promotion               -1.24   -0.36
+in signup                  -2.41   -0.74
+in form                    -2.11   -0.83
+in sharing                 -1.86   -0.48
+in byline                  -1.62    0.21
+in caption                 -2.64   -0.73
+in figure                  -0.54   -0.75
+in carousel                -0.97   -0.15
+in signature               -2.54   -1.89
+in quotation                1.37    1.22
+in post                    -0.95   -0.05
+in recipe                   2.67    1.33
+in main                     1.49    0.48
+in article                  0.10   -0.20
+in list                     0.45    0.46
+under related              -1.12   -0.39
 """
 # A clue counts for each block inside an element that has one of these tags, or words in its class, id or role.
 _CLUE_WORDS = {
@@ -1902,6 +1902,8 @@ _FIRST_ROUND, _SECOND_ROUND = _weights(_BLOCK_WEIGHTS, 0), _weights(_BLOCK_WEIGH
 
 @functools.lru_cache(maxsize=8192)
 def _name_clues(name: str) -> frozenset[str]:
+    if re.match(r"(?!http).*[:\[]", name):
+        return frozenset()  # a style that applies under some condition, as in "print:hidden"
     words = [name] if name[0] == "<" else [word.lower().removesuffix("s") for word in _NAME_WORD.findall(name)]
     return frozenset([_CLUES[word] for word in words if word in _CLUES])
 
@@ -2213,7 +2215,7 @@ def _carries_on(outline: _Outline, index: int) -> bool:
 def _is_running_text(outline: _Outline, index: int, last: int, around: _Box | None, kept: _Totals) -> bool:
     """Whether a block belongs with the kept one at `last`. `around` is its box that is mostly content, if any."""
     block, against = outline.blocks[index], (outline.clues[index] - outline.clues[last]) & _NOT_RUNNING_TEXT
-    if against and not (outline.is_manual and against <= _NOTES and block.kind == "p"):
+    if against and not (outline.is_manual and against <= _NOTES and block.kind in ("p", "pre")):
         return False
     if block.kind == "pre":
         return bool(around) or kept[max(index - 3, 0)] < kept[min(index + 3, len(outline.blocks))]
@@ -2310,29 +2312,30 @@ def _main_content(outline: _Outline, url: str) -> list[bool]:
 # A post's name ends in the word for one, unlike those of its parts, such as "comment-body".
 _POST_NAMES = r"""(?xi) (?: post | answer | question | comment | message | reply | postbit | postcontainer | comtr
     | issue-body | topic-body | blockpost ) (?: [-_]?\d+ | [-_](?:item|container|wrapper) )? (?!\S)"""
-_AUTHOR_NAMES = r"(?i)author|user[-_]?(?:name|details|link|info)|creator|poster|hnuser|comment-(?:user|header|meta)"
+_AUTHOR_NAMES = (
+    r"(?i)author|user[-_]?(?:name|details|link|info)|creator|poster|byline|hnuser|comment-(?:user|header|meta)"
+)
 _PROFILE_LINKS = r"(?i)/(?:u|users?|members?|profiles?|people)/|member\.php|viewprofile|action=profile|user\?id="
 _SCORE_NAMES = r"(?i)upvoteCount|vote-?count|(?<![\w-])(?:score|votes|points)(?![\w-])"
 _ACCEPTED_NAMES = r"(?i)(?<![\w-])(?:is-)?accepted|acceptedAnswer|(?:is-|--)solution|best-?answer"
+_NO_NAME = r"(?i)^[@#]|^[\W\d]+$|\d:\d\d|\b(?:log ?in|sign ?(?:in|up)|register|quote|reply|author|profile|ago)\b"
 _MAX_NAME_CHARS = 40
 _MAX_BYLINE_BLOCKS = 200  # of a post, that are searched for its author
 
 
 def _author_in(block: _Block) -> tuple[int, str]:
-    """How sure it is that a block names its post's author, from 0 to 2, and the name."""
-    run = block.run
-    links = [(element, "".join(run.pieces[start:end])) for start, end, element in run.marks if element.role == "link"]
-    around = (block.box, block.box.parent)
+    """How sure it is that a block names its post's author, and the name. A link is surer than plain text."""
+    run, around = block.run, (block.box, block.box.parent)
     is_in_byline = any(_is_named(box, _AUTHOR_NAMES) for box in around) or re.search(_AUTHOR_NAMES, run.lead)
-    names = [
-        _collapse(text)
-        for element, text in links
-        if is_in_byline or re.search(_PROFILE_LINKS, element.attrs) or _is_named(element, _AUTHOR_NAMES)
-    ]
-    for name in [*names, block.text] if is_in_byline else names:
-        if 1 < len(name) <= _MAX_NAME_CHARS and re.search(r"[^\W\d]", name) and not re.search(r"^[@#]|\d:\d\d", name):
-            is_stated = any('itemprop="author' in box.attrs for box in around)
-            return (2 if is_stated else 1), name.replace("\n", " ")
+    is_stated = any('itemprop="author' in box.attrs for box in around)
+    claims = [(1, block.text)] if is_in_byline else []
+    for start, end, element in reversed(run.marks):
+        is_profile = re.search(_PROFILE_LINKS, element.attrs) or _is_named(element, _AUTHOR_NAMES)
+        if element.role == "link" and (is_in_byline or is_profile):
+            claims.append((2, _collapse("".join(run.pieces[start:end]))))
+    for sureness, name in reversed(claims):
+        if 1 < len(name) <= _MAX_NAME_CHARS and not re.search(_NO_NAME, name):
+            return sureness + is_stated, name
     return 0, ""
 
 
@@ -2348,7 +2351,9 @@ def _post_label(post: _Box, blocks: list[_Block]) -> tuple[str, list[_Block]]:
     facts = [_one_line(author)[:_MAX_NAME_CHARS], score and f"score {_one_line(score)[:20]}"]
     if _is_named(post, _ACCEPTED_NAMES):
         facts.append("accepted answer")
-    return ", ".join(filter(None, facts)), [block for block in bylines if block.text in (author, score)]
+    signatures = [block for block in bylines if author and block.kind != "p" and len(block.text) < 2 * _MAX_NAME_CHARS]
+    replaced = [block for block in signatures if block.text.startswith(f"{author} ")]
+    return ", ".join(filter(None, facts)), replaced + [block for block in bylines if block.text in (author, score)]
 
 
 def _is_posted_text(outline: _Outline, index: int) -> bool:
@@ -2372,7 +2377,10 @@ def _label_posts(layout: _Layout, outline: _Outline, keep: list[bool]) -> None:
         if label:
             layout.labels[post] = label
             for index in indexes:
-                keep[index] = (keep[index] or _is_posted_text(outline, index)) and outline.blocks[index] not in replaced
+                if outline.blocks[index] in replaced:
+                    keep[index], outline.clues[index] = False, frozenset(["in a label"])
+                elif _is_posted_text(outline, index):
+                    keep[index] = True
 
 
 # ======================================================================================================================
@@ -2797,7 +2805,7 @@ _SHELL_TEXT = (
 _ALL_CONTENT = "text/html; charset=utf-8; profile=posts"  # our own type, for a thread that has nothing to leave out
 _TOO_LITTLE = 250  # characters of content, below which other sources are tried
 _MOSTLY_GARBLED = 0.25
-_NO_SIDE_MATTER = frozenset(("in consent", "in advertisement", "in sharing"))
+_NO_SIDE_MATTER = frozenset(("in consent", "in advertisement", "in sharing", "in a label"))
 
 
 class _WallError(UnreadableError):
@@ -3011,11 +3019,13 @@ def _side_matter(reading: _Reading, nodes: list[_Node], content: str) -> Iterato
             if reader is _recipe_facts or not _is_among(blocks, content):  # a list in one piece is worth having twice
                 yield len(layout.blocks), blocks
     frame = "</div><div>".join(source for source in layout.page.frame[:20] if len(source) < _PIECE_CHARS)
-    yield len(layout.blocks), [block for block in _blocks_in(frame) if _says_more_than_a_link(block)]
+    yield len(layout.blocks), [block for block in _blocks_in(frame) if _is_informative(block)]
 
 
-def _says_more_than_a_link(block: _Block) -> bool:
-    return block.linked < len(block.text) / 2 or bool(re.search(r"\d{3}|@", block.text))
+def _is_informative(block: _Block) -> bool:
+    """Whether a block of a site's header or footer is more than a link or a copyright notice."""
+    is_contact = re.search(r"\d{3}[ .)-]|\d{5}|@", re.sub(r"\b(?:19|20)\d\d\b", "", block.text))
+    return bool(is_contact) or (block.linked < len(block.text) / 2 and "©" not in block.text)
 
 
 def _html_document(reading: _Reading, nodes: list[_Node], url: str, style: _Style) -> _Document:
@@ -3252,7 +3262,9 @@ class _Splitter:
                 continue
             _check_time()
             while cut - start > too_long:
-                middle = _cut(self.text, start + self.size // 2, start + self.size)
+                earliest = start + self.size // 2
+                sentence = next(_sentence_starts(self.text, earliest, start + too_long), 0)
+                middle = sentence or _cut(self.text, earliest, start + self.size)
                 pieces.append((start, middle))
                 start = middle
             pieces.append((start, cut))
@@ -3281,7 +3293,7 @@ class _Splitter:
     def _take_structure(self, unit: _Unit) -> None:
         start = self._introduction(unit)
         self._end_prose()
-        if unit.end - start <= self.whole:
+        if unit.end - start <= self.whole and not self._is_a_series(start, unit):
             self._add(unit.kind, start, unit.end)
             return
         previous = self.passages[-1] if self.passages else None
@@ -3295,6 +3307,13 @@ class _Splitter:
             frames.append(self._add("frame", closing, unit.end))
         for part in parts:
             part.needs = tuple(frames)
+
+    def _is_a_series(self, start: int, unit: _Unit) -> bool:
+        """Whether a list is only paragraphs with bullets, which nothing announces and which can be read alone."""
+        items = len(re.findall(r"(?m)^\S", self.text[unit.start : unit.end]))
+        is_announced = self.text[start : unit.start].rstrip().endswith((":", "："))
+        is_long = unit.end - unit.start > max(items * _LEAD_IN_CHARS, 2 * self.size)
+        return unit.kind == "list" and is_long and not is_announced and not self.text[unit.start].isdigit()
 
     def _inside(self, unit: _Unit) -> tuple[int, int]:
         """Where a structure's rows or lines start and end, without its header or fences."""
@@ -3314,6 +3333,12 @@ class _Splitter:
                 yield cut
 
 
+def _headings_after(passage: _Passage) -> tuple[_Passage, ...]:
+    """The headings over side matter that follows a passage. It may be past the end of a label, and has its own."""
+    headings = (*passage.headings, passage) if passage.kind == "frame" else passage.headings
+    return tuple(itertools.takewhile(lambda heading: heading.text.startswith("#"), headings))
+
+
 def _passages(text: _Text, budget: int) -> list[_Passage]:
     """The passages of the content and of the side matter, in the order of the page."""
     mains = _Splitter(_close_fence(text.content), budget, text.labelled).split()
@@ -3321,15 +3346,12 @@ def _passages(text: _Text, budget: int) -> list[_Passage]:
     beside: dict[int, list[_Passage]] = collections.defaultdict(list)  # by the number of main passages before
     for place, aside in _watched(text.asides, step=20):
         count = bisect.bisect_left(starts, place)
-        over: tuple[_Passage, ...] = ()
-        if count:
-            before = mains[count - 1]
-            over = (*before.headings, before) if before.kind == "frame" and before.text[0] in "#*" else before.headings
+        over = _headings_after(mains[count - 1]) if count and place < len(text.content) else ()
         passages = _Splitter(aside, budget).split()
         for passage in passages:
             passage.is_main = False
             passage.paragraph = -len(beside[count]) - place - 1
-            passage.headings = over + passage.headings if place < len(text.content) else passage.headings
+            passage.headings = over + passage.headings
             passage.lead = passage.lead or "\n\n"
         beside[count] += passages
     in_order: list[_Passage] = []
@@ -3361,56 +3383,56 @@ def _portion(text: str, start: int, length: int) -> tuple[str, int]:
 # `make fit` rewrites the numbers. "Asked" words are those of the question that the page's title lacks, since the
 # subject's name chooses the page and not the passage.
 _PASSAGE_WEIGHTS = """
-match                       0.02
-match beside the best       0.67
-asked words                 0.50
-asked beside the best      -0.25
-whole words                -0.01
+match                       0.14
+match beside the best       0.55
+asked words                 0.37
+asked beside the best      -0.08
+whole words                -0.14
 pairs of words              0.30
-related words               5.33
-match with headings        -1.83
-asked with headings         2.00
-asked in its heading        1.73
-match before it             1.42
-match after it              0.66
-match nearby                2.06
-match in its paragraph      1.01
-length                      0.05
-is side matter             -2.54
-place in the page          -0.20
-is a whole table            1.21
-is a whole list            -0.10
-is code                     0.04
-short lines                 0.81
-ends in a question         -1.36
-follows a question          0.20
+related words               5.25
+match with headings        -1.80
+asked with headings         2.01
+asked in its heading        1.46
+match before it             1.36
+match after it              0.61
+match nearby                2.18
+match in its paragraph      0.91
+length                      0.07
+is side matter             -2.50
+place in the page          -0.23
+is a whole table            1.15
+is a whole list             0.03
+is code                     0.03
+short lines                 0.77
+ends in a question         -1.37
+follows a question          0.23
 has a number                0.32
-gives a price               2.88
-gives a number              2.40
-gives a share               3.33
-gives a date                2.29
-gives a duration            2.89
-gives a contact             2.06
-gives a place               1.64
+gives a price               2.81
+gives a number              2.49
+gives a share               3.31
+gives a date                2.23
+gives a duration            2.79
+gives a contact             2.00
+gives a place               1.65
 gives opening hours         0.49
-gives an author             1.29
-gives code                  2.54
-gives a table               2.24
-gives ingredients           6.97
-gives it and matches       -0.41
-match among all pages       3.88
-its page matches            6.45
-its page has the words      2.32
-its page dwells on them    -0.53
-its page has a name         1.43
-only its title matches      5.14
-words with headings         0.78
-its last sentence           0.53
-density                     1.01
-opens the page             -2.11
-opens a section             0.22
-its title matches           3.20
-size of its page           -1.49
+gives an author             1.31
+gives code                  2.58
+gives a table               2.28
+gives ingredients           6.76
+gives it and matches       -0.42
+match among all pages       3.51
+its page matches            6.51
+its page has the words      2.29
+its page dwells on them    -0.49
+its page has a name         1.40
+only its title matches      5.09
+words with headings         0.91
+its last sentence           0.60
+density                     1.14
+opens the page             -2.27
+opens a section             0.27
+its title matches           3.44
+size of its page           -1.50
 """
 _MAX_TERMS = 200
 _UNSPACED = r"\u2e80-\u9fff\uf900-\ufaff"  # Chinese and Japanese
@@ -3892,6 +3914,14 @@ def _excerpts(shortlists: Sequence[_Shortlist], budget: int) -> list[str]:
     return [excerpt.text() for excerpt in basket.excerpts]
 
 
+def _clipped(text: str, limit: int) -> str:
+    """Prose within a limit, cut between words and marked there."""
+    if len(text) <= limit:
+        return text
+    room = limit - len(f" {_GAP}")
+    return f"{text[: _cut(text, room // 2, room)].rstrip()} {_GAP}" if room > 0 else ""
+
+
 def _opening(text: _Text, budget: int) -> str:
     """A text from its start, or from where the URL's fragment points, cut at a boundary and marked there."""
     if len(whole := _close_fence(text.content)) <= budget:
@@ -3900,10 +3930,7 @@ def _opening(text: _Text, budget: int) -> str:
     rest = text.content[text.start : text.start + 2 * budget + _WHOLE_CHARS].lstrip("\n")
     room = budget - len(mark)
     (excerpt,) = _excerpts([_shortlist(_Text(rest), "", _Question(""), room)], room)
-    if not excerpt and (room := room - len(f" {_GAP}")) > 0:
-        prose, _ = next(_prose_and_code(rest))
-        excerpt = f"{prose[: _cut(prose, room // 2, room)].rstrip()} {_GAP}".lstrip()
-    return mark + excerpt
+    return mark + (excerpt or _clipped(next(_prose_and_code(rest))[0] + f" {_GAP}", room).lstrip())
 
 
 def _excerpt(text: _Text, title: str, query: str, budget: int) -> str:
@@ -4002,17 +4029,19 @@ def _adds_to(snippet: str, excerpt: str) -> bool:
 
 def _stand_in(entry: _Entry, limit: int) -> str:
     """What a source says at the least: its snippet, or else the first words of its page."""
-    if snippet := _one_line(entry.source.get("snippet") or ""):
-        return _opening(_Text(snippet), limit)
-    prose = [passage.text for passage in entry.shortlist.opening if passage.kind != "frame"] if entry.shortlist else []
-    return _opening(_Text(_one_line(" ".join(prose[:3])).lstrip("`~") + f" {_GAP}"), min(limit, _STAND_IN_CHARS))
+    text = _one_line(entry.source.get("snippet") or "").lstrip("`~")  # it must not open a fence
+    if entry.shortlist and not text:
+        lines = (line for passage in entry.shortlist.opening[:20] for line in passage.text.split("\n"))
+        sentence = max(lines, key=lambda line: min(len(line), _STAND_IN_CHARS), default="")
+        text, limit = f"{sentence.lstrip('`~')} {_GAP}", min(limit, _STAND_IN_CHARS)
+    return _clipped(text, limit)
 
 
 def _contents(entries: Sequence[_Entry], room: int) -> list[str]:
     """Each source's text. Room is held back for every stand-in, and given to the passages if it is not needed."""
     read = {index: entry.shortlist for index, entry in enumerate(entries) if entry.shortlist}
     limit = int(room * (_SNIPPETS_SHARE if read else 1) / max(len(entries), 1))
-    stand_ins = [_stand_in(entry, limit) if entry.shortlist or entry.source.get("snippet") else "" for entry in entries]
+    stand_ins = [_stand_in(entry, limit) for entry in entries]
     held_back = set(range(len(entries)))
     contents = stand_ins
     for _ in range(2):
@@ -4142,7 +4171,7 @@ def _without_secrets(request: str) -> str:
     request = re.sub(r"(?<!\S)[\w.-]+:\S+@(?=\w)", "", request)
     request = re.sub(_SECRETS, "", re.sub(_NAMED_SECRETS, r"\g<name>", request))
     request = re.sub(r"[\w+/=-]{16,}", lambda word: "" if _is_random(word[0]) else word[0], request)
-    return _one_line(re.sub(r" +(?=[?,.](?: |$))", "", request))
+    return _one_line(request)
 
 
 def _subject_words(text: str, vague: frozenset[str] = _VAGUE_WORDS) -> int:
@@ -5960,7 +5989,7 @@ class Research:
         use = functools.partial(_page_of, query=listing["query"], max_chars=max_chars)
         for source, page in zip(found["results"], self._read([(s["url"], use) for s in found["results"]], cancel)):
             if isinstance(page, WebError):
-                source["error"], source["content"] = str(page), _opening(_Text(source["snippet"]), max_chars)
+                source["error"], source["content"] = str(page), _clipped(source["snippet"], max_chars)
             else:
                 source["content"], source["modified"] = page["content"], page["modified"]
                 source["date"] = page["date"] or source["date"]

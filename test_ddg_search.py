@@ -789,8 +789,8 @@ class Alternatives(Case):
 class Limits(Case):
     def test_a_page_past_a_limit_is_refused_by_name(self):
         bomb = gzip.compress(b"<li>" * 2_000_000)
-        self.assert_unreadable("100,000 elements", reply(bomb, Content_Encoding="gzip"))
-        self.assert_unreadable("100,000 elements", reply("<b>" * 100_001))
+        self.assert_unreadable("80,000 elements", reply(bomb, Content_Encoding="gzip"))
+        self.assert_unreadable("80,000 elements", reply("<b>" * 80_001))
         self.assert_unreadable("200,000 lines", reply("a\n" * 200_001, Content_Type="text/csv"))
         self.assert_unreadable("200,000 lines", reply("<pre>" + "a\n" * 200_002))
 
@@ -1467,11 +1467,15 @@ class Scores(unittest.TestCase):
         posts = [
             ('class="question"', '<div class="user-details"><a href="/users/1">user1</a></div>'),
             ('class="answer accepted-answer" data-score="12"', '<a href="/u/user2">user2</a>'),
-            ('class="answer"', '<div class="vote-count">-3</div>'),
+            ('class="answer"', '<div class="vote-count">-3</div><a href="/users/login">Log in</a>'),
         ]
         html = "".join(f"<div {attrs}><p>{text}</p>{byline}</div>" for (attrs, byline), text in zip(posts, PROSE))
         labels = ["**user1**", "**user2, score 12, accepted answer**", "**score -3**"]
         self.assertIn("\n\n".join(itertools.chain(*zip(labels, PROSE))), ddg.extract_main_content(page(html)))
+
+    def test_a_conditional_style_is_no_clue(self):
+        code = '<pre class="print:hidden [.sidebar-open_&]:p-2 contrast-more:border">brew()</pre>'
+        self.assertIn("brew()", ddg.extract_main_content(article(code)))
 
     def test_an_issue_keeps_its_comments(self):
         comment = (
@@ -1871,7 +1875,12 @@ class Query(Case):
                 self.assertEqual(self.sent(prompt), query)
 
     def test_a_short_line_is_the_query(self):
-        for prompt in ("green tea", "Write a Bash script that backs up /etc.", "TypeError: x is undefined", "Why?"):
+        for prompt in (
+            "green tea",
+            "Write a Bash script that backs up /etc.",
+            "TypeError: x is undefined",
+            "rust ? operator",
+        ):
             self.assert_sends(prompt, prompt)
 
     def test_the_request_at_the_start(self):
@@ -1955,7 +1964,7 @@ class Query(Case):
             ("Why does postgres://admin:p/w@db/prod time out?", "Why does postgres://db/prod time out?"),
             ("Why does http://a.test/x?token=abc time out?", "Why does http://a.test/x time out?"),
             ("Why is password=hunter2 refused?", "Why is password= refused?"),
-            ("My password is hunter2, is that weak?", "My password is, is that weak?"),
+            ("My password is hunter2, is that weak?", "My password is , is that weak?"),
         ]:
             self.assert_sends(query, prompt)
 
