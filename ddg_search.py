@@ -347,6 +347,7 @@ class _Text(NamedTuple):
     asides: Sequence[tuple[int, str]] = ()  # the side matter, each stretch with the place where it stood
     labelled: Sequence[tuple[int, int]] = ()  # where each tab or post starts, with its label, and ends
     start: int = 0  # where the URL's fragment points
+    titles: str = ""  # all that the page calls itself
 
 
 class _Document(NamedTuple):
@@ -3036,8 +3037,9 @@ def _html_document(reading: _Reading, nodes: list[_Node], url: str, style: _Styl
         (places[before], _written(blocks, style, writer.base_url, layout.labels))
         for before, blocks in _side_matter(reading, nodes, content)
     ]
+    titles = " ".join(layout.page.meta.get(name, "")[:200] for name in ("<title>", "og:title"))
     start = places[layout.places[layout.page.anchor]]
-    text = _Text(content, [aside for aside in asides if aside[1]], sorted(writer.labelled.values()), start)
+    text = _Text(content, [aside for aside in asides if aside[1]], sorted(writer.labelled.values()), start, titles)
     return _Document(url, _title(layout), *_dates(layout, reading.outline, nodes), text)
 
 
@@ -3529,6 +3531,11 @@ def _words(text: str) -> list[str]:
     return folded.split() if folded.isascii() else re.findall(rf"[{_UNSPACED}]+|[^\s{_UNSPACED}]+", folded)
 
 
+def _cues_in(text: str) -> dict[str, str]:
+    """The kinds of answer that some words call for, each with the pattern that gives it."""
+    return {name: given for name, (wanted, given) in _CUES.items() if re.search(wanted, text, re.I)}
+
+
 def _stem(word: str) -> str:
     return f" {word} " if len(word) < 4 else f" {word[:5]}"
 
@@ -3554,7 +3561,7 @@ class _Question:
         groups = ({_stem(word) for word in group.split()} for group in re.split(r"[|\n]", _RELATED_WORDS))
         asked = set(map(_stem, telling))
         self.related = sorted({stem for group in groups if group & asked for stem in group} - asked)
-        self.cues = {name: given for name, (wanted, given) in _CUES.items() if re.search(wanted, last_sentence, re.I)}
+        self.cues = _cues_in(last_sentence)
 
     def terms_in(self, texts: Sequence[str]) -> list[_Terms]:
         """The terms and related words that each text has."""
@@ -3590,6 +3597,7 @@ class _Shortlist(NamedTuple):
     counts: collections.Counter[str]  # how many passages have each term
     total: int
     title_terms: _Terms
+    asks_more: bool  # whether the question goes beyond naming the page
 
 
 def _shares(weights: Mapping[str, float], found: Sequence[_Terms]) -> list[float]:
@@ -3696,14 +3704,15 @@ def _first_of(items: Iterable[_T], size: Callable[[_T], int], chars: int) -> lis
     return taken
 
 
-def _shortlist(text: _Text, title: str, question: _Question, budget: int) -> _Shortlist:
+def _shortlist(text: _Text, question: _Question, budget: int) -> _Shortlist:
     """All the work that grows with a page. It is done in the page's own thread, under its deadline."""
     passages = _passages(text, budget)
     mains = [passage for passage in passages if passage.is_main]
     opening = _first_of(mains, lambda passage: len(passage.text), budget)
-    (title_terms,) = question.terms_in([title[:300]])
+    (title_terms,) = question.terms_in([text.titles])
+    asks_more = bool(question.stems - title_terms or question.cues.keys() - _cues_in(text.titles).keys())
     if not passages or not question.weights:
-        return _Shortlist(question, [], opening, len(mains), collections.Counter(), 0, title_terms)
+        return _Shortlist(question, [], opening, len(mains), collections.Counter(), 0, title_terms, False)
     features, found = _passage_features(passages, question, title_terms)
     scores = _weigh(features, _PASSAGE_FACTORS)
     _check_time()
@@ -3714,7 +3723,7 @@ def _shortlist(text: _Text, title: str, question: _Question, budget: int) -> _Sh
         matches = _matches_the_question(features, passage.number, passage.is_main)
         best.append(_Candidate(passage, terms, scores[passage.number], matches))
     counts = collections.Counter(itertools.chain.from_iterable(found))
-    return _Shortlist(question, best, opening, len(mains), counts, len(passages), title_terms)
+    return _Shortlist(question, best, opening, len(mains), counts, len(passages), title_terms, asks_more)
 
 
 def _rival_features(rivals: Sequence[_Shortlist]) -> list[_Features]:
@@ -3866,12 +3875,11 @@ def _is_broad(shortlists: Sequence[_Shortlist], chances: list[list[float]]) -> b
     _, best = max(zip(chances, shortlists), key=lambda pair: max(pair[0], default=-math.inf))
     if not any(candidate.matches for candidate in best.best):
         return True
-    asked = best.question.stems - best.title_terms
     names_a_topic = re.search(r"(?i)\b(?:overview|introduction to|tell me about)\b", best.question.text)
     is_a_word = (
         len(best.question.text.encode("utf-8", "replace")) < 12 and not best.question.cues and len(shortlists) > 1
     )
-    return bool(names_a_topic) or is_a_word or not (asked or best.question.cues)
+    return bool(names_a_topic) or is_a_word or not best.asks_more
 
 
 def _by_worth(shortlists: Sequence[_Shortlist], chances: list[list[float]]) -> list[tuple[int, _Candidate]]:
@@ -3929,15 +3937,15 @@ def _opening(text: _Text, budget: int) -> str:
     mark = f"{_GAP}\n\n" if text.start and budget > _LEAD_IN_CHARS else ""
     rest = text.content[text.start : text.start + 2 * budget + _WHOLE_CHARS].lstrip("\n")
     room = budget - len(mark)
-    (excerpt,) = _excerpts([_shortlist(_Text(rest), "", _Question(""), room)], room)
+    (excerpt,) = _excerpts([_shortlist(_Text(rest), _Question(""), room)], room)
     return mark + (excerpt or _clipped(next(_prose_and_code(rest))[0] + f" {_GAP}", room).lstrip())
 
 
-def _excerpt(text: _Text, title: str, query: str, budget: int) -> str:
+def _excerpt(text: _Text, query: str, budget: int) -> str:
     """One page's passages about a query, or with no query its opening."""
     if not query.strip() or (len(text.content) <= budget and not text.asides):
         return _opening(text, budget)
-    return _excerpts([_shortlist(text, title, _Question(query), budget)], budget)[0] or _opening(text, budget)
+    return _excerpts([_shortlist(text, _Question(query), budget)], budget)[0] or _opening(text, budget)
 
 
 # ======================================================================================================================
@@ -5823,9 +5831,7 @@ def _listed_results(listing: _Listing) -> SearchResults:
 
 def _page_of(document: _Document, query: str | None = None, max_chars: int | None = None) -> Page:
     """A document as callers get it: whole, or within `max_chars` its opening or its passages about a query."""
-    content = (
-        _excerpt(document.text, document.title or "", query or "", max_chars) if max_chars else document.text.content
-    )
+    content = _excerpt(document.text, query or "", max_chars) if max_chars else document.text.content
     return Page(url=document.url, title=document.title, date=document.date, modified=document.modified, content=content)
 
 
@@ -6025,8 +6031,8 @@ class Research:
         questions = {lead.question: _Question(lead.question) for lead in leads}
 
         def offer(lead: _Lead, document: _Document) -> tuple[_Document, _Shortlist]:
-            title = f"{lead.source['title']} {document.title or ''} {urllib.parse.urlsplit(document.url).hostname}"
-            shortlist = _shortlist(document.text, title, questions[lead.question], room)
+            titles = f"{lead.source['title']} {document.text.titles} {urllib.parse.urlsplit(document.url).hostname}"
+            shortlist = _shortlist(document.text._replace(titles=titles), questions[lead.question], room)
             return document._replace(text=_Text("")), shortlist
 
         entries: dict[int, _Entry] = {}
@@ -6218,7 +6224,7 @@ def format_web_search_results_for_prompt(
         if source.get("error") or not content:
             entries.append(_Entry(number, {**source, "snippet": content or source.get("snippet", "")}, None))
         else:
-            shortlist = _shortlist(_Text(content), source["title"], question, max_chars or sys.maxsize)
+            shortlist = _shortlist(_Text(content, titles=source["title"]), question, max_chars or sys.maxsize)
             entries.append(_Entry(number, source, shortlist))
     return _prompt_block(frame, entries, max_chars)
 
@@ -6280,14 +6286,11 @@ def select_passages(texts: Sequence[str], query: str, max_chars: int) -> list[st
     texts = [_close_fence(text) for text in texts]
     if sum(map(len, texts)) <= max_chars:
         return texts
-    if len(texts) == 1:
-        return [_excerpt(_Text(texts[0]), _first_heading(texts[0]), query, max_chars)]
+    pages = [_Text(text, titles=text[:300].partition("\n")[0] if text.startswith("# ") else "") for text in texts]
+    if len(pages) == 1:
+        return [_excerpt(pages[0], query, max_chars)]
     question = _Question(query)
-    return _excerpts([_shortlist(_Text(text), _first_heading(text), question, max_chars) for text in texts], max_chars)
-
-
-def _first_heading(text: str) -> str:
-    return text[:300].partition("\n")[0] if text.startswith("# ") else ""
+    return _excerpts([_shortlist(page, question, max_chars) for page in pages], max_chars)
 
 
 # ======================================================================================================================

@@ -36,15 +36,14 @@ class Task(NamedTuple):
     fold: int
     weight: float
     item: questions.PageQuestion
-    pages: list  # the title and text of each
+    pages: list
     budget: int
 
 
 def read(html):
     with contextlib.suppress(ddg.UnreadableError):
-        document = ddg._document(html, "text/html; charset=utf-8", "", ddg._Style())
-        return f"{questions.title_of(html)} {document.title or ''}", document.text
-    return "", ddg._Text("")
+        return ddg._document(html, "text/html; charset=utf-8", "", ddg._Style()).text
+    return ddg._Text("")
 
 
 def load(folder):
@@ -61,12 +60,12 @@ def load(folder):
         for texts, right, question, answer, budget in cases[::every]:
             item = questions.PageQuestion(question, "", [], [answer], False)
             fold = right if measure == "xquad" else fold_of(texts[right])  # an article is in every language
-            yield Task(measure, fold, weight, item, [("", ddg._Text(text)) for text in texts], budget)
+            yield Task(measure, fold, weight, item, list(map(ddg._Text, texts)), budget)
 
 
 def shortlists(task):
     question = ddg._Question(task.item.question)
-    return [ddg._shortlist(text, title, question, task.budget) for title, text in task.pages]
+    return [ddg._shortlist(text, question, task.budget) for text in task.pages]
 
 
 def example(index):

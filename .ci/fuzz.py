@@ -69,7 +69,7 @@ def read(html, content_type="", links=False):
         json.dumps(document, ensure_ascii=False).encode()
         assert "\x1b" not in document.text.content and len(document.text.content) < 60 * len(html) + 5000
         for query, budget in (("", 200), ("how much is the tea", 300), ("gas valve", 2000)):
-            excerpt = ddg._excerpt(document.text, "", query, budget)
+            excerpt = ddg._excerpt(document.text, query, budget)
             assert len(excerpt) <= budget and ddg._close_fence(excerpt) == excerpt
 
 
