@@ -147,7 +147,12 @@ _DATE_FORMS = (
     r"(?:[a-z]+,? )?(?P<month>[a-z]{3})[a-z.]* (?P<day>\d\d?)(?:st|nd|rd|th)?,? (?P<year>[12]\d{3})",
     r"(?:[a-z]+,? )?(?P<day>\d\d?)(?:st|nd|rd|th)? (?P<month>[a-z]{3})[a-z.]*,? (?P<year>[12]\d{3})",
 )
-_MONEY = r"[$€£¥₹₩₽] ?\d|\d ?(?:[$€£円₽]|USD|EUR|GBP|CHF|zł|kr\b)|(?:USD|EUR|GBP|CHF|AUD|CAD|Rs\.?) ?\d"
+# It starts from the digit, because a pattern with one kind of first character is sought several times as fast.
+_MONEY = r"""(?x) \d (?:
+      (?<= [$€£¥₹₩₽] . ) | (?<= [$€£¥₹₩₽][ ] . )                                  # after a sign
+    | (?<= (?:USD|EUR|GBP|CHF|AUD|CAD|Rs[. ]) . ) | (?<= (?:USD|EUR|GBP|CHF|AUD|CAD|Rs\.)[ ] . )    # after a code
+    | [ ]? (?: [$€£円₽] | USD | EUR | GBP | CHF | zł | kr\b ) )                   # before either
+"""
 
 
 def _log(level: str, message: str, *args: object) -> None:
@@ -274,8 +279,9 @@ def _link_target(base: str, href: str) -> str:
 
 def _weigh(features: Mapping[str, Sequence[float]], weights: Mapping[str, float]) -> list[float]:
     """For each item, the sum of its features times their weights."""
-    factors = [weights[name] for name in features]
-    return [sum(map(operator.mul, factors, values)) for values in zip(*features.values())]
+    names = [name for name, values in features.items() if any(values)] or list(features)  # many never occur in a page
+    factors = [weights[name] for name in names]
+    return [sum(map(operator.mul, factors, values)) for values in zip(*(features[name] for name in names))]
 
 
 # ======================================================================================================================
@@ -472,12 +478,14 @@ def _check_time() -> None:
 
 
 def _watched(items: Sequence[_T], step: int = 500) -> Iterable[_T]:
-    """The items, with a look at the clock after every `step` of them."""
+    """The items, with a look at the clock before every `step` of them."""
 
     def batch(start: int) -> Sequence[_T]:
         _check_time()
         return items[start : start + step]
 
+    if len(items) <= step:
+        return batch(0)
     return itertools.chain.from_iterable(map(batch, range(0, len(items), step)))
 
 
@@ -611,10 +619,9 @@ def _decode(body: bytes, content_type: str = "", is_text: bool = False) -> tuple
 # Once its first letter matches, this pattern cannot fail, so it never backtracks.
 _TAG = re.compile(
     r"""
-    </? ( [a-zA-Z] [^\s/>]* )                       # the name
-    ( (?: [^>=]* = \s* (?: "[^"]*" | '[^']*' | [^\s>]* ) ){0,200} [^>]* ) >?    # the attributes
+    < (/?) ( [a-zA-Z] [^\s/>]* )                    # the name
+    ( (?=>) | (?: [^>=]* = \s* (?: "[^"]*" | '[^']*' | [^\s>]* ) ){0,200} [^>]* ) >?    # the attributes, if any
     ( [^<]* )                                       # the text after the tag
-    ( (?: </ [a-z][a-z0-9]* > [^<]* ){0,50} )       # plain end tags and their text, which are cheaper in one step
     """,
     re.ASCII | re.VERBOSE,
 )
@@ -686,27 +693,23 @@ class _Parser(HTMLParser):
         return j
 
     def parse_starttag(self, i: int) -> int:
-        match = _TAG.match(self.rawdata, i)
-        if not match:
+        """Take this tag, and those that follow it until the limits are to be watched again."""
+        if not (match := _TAG.match(self.rawdata, i)):
             return self.parse_html_declaration(i)
-        tag, attrs, text, end_tags = match.groups()
-        tag = tag.lower()
-        if self.rawdata[i + 1] == "/":
-            self.on_end(tag)
-        elif tag in self.OPAQUE and (end := self._pass_over(tag, attrs, match.start(3))):
-            return end
-        else:
-            self.elements += 1
-            self.on_start(tag, attrs)
-        if text:
-            self.handle_data(_in_pieces(unescape, text) if "&" in text else text)
-        if end_tags:
-            for piece in end_tags[2:].split("</"):
-                tag, _, text = piece.partition(">")
+        while match:
+            slash, tag, attrs, text = match.groups()
+            tag, i = tag.lower(), match.end()
+            if slash:
                 self.on_end(tag)
-                if text:
-                    self.handle_data(_in_pieces(unescape, text) if "&" in text else text)
-        return match.end()
+            elif tag in self.OPAQUE and (end := self._pass_over(tag, attrs, match.start(4))):
+                return end
+            else:
+                self.elements += 1
+                self.on_start(tag, attrs)
+            if text:
+                self.handle_data(_in_pieces(unescape, text) if "&" in text else text)
+            match = _TAG.match(self.rawdata, i) if i < self.next_check else None
+        return i
 
     parse_endtag = parse_starttag
 
@@ -771,9 +774,9 @@ _IMPLIED_ENDS = {
 }
 # The frame of a site holds almost half of its tags. It is set aside unparsed, unless it holds one of these.
 _FRAME_TAGS = {
-    "nav": r"<(?i:nav|main|h1)|role=.?tab\b",
-    "footer": r"<(?i:footer|main|h1|article)",
-    "header": r"<(?i:header|main|h[1-6]|p\b|time)",
+    "nav": (r"<(?i:nav|main|h1)", r"role=.?tab\b"),
+    "footer": (r"<(?i:footer|main|h1|article)",),
+    "header": (r"<(?i:header|main|h[1-6]|p\b|time)",),
 }
 _WANTED_META = re.compile("og:(?:title|type|url)|description|date|publish|modified|issued|refresh|price:")
 _FORMULA_IMAGE = re.compile(r"""alt="[^"]{0,300}[\\=^]|class="(?:[^"]{0,200} )?(?:latex|tex|math|equation)[ "]""")
@@ -941,7 +944,7 @@ class _PageParser(_Parser):
     def on_opaque(self, tag: str, attrs: str, source: str) -> bool:
         if tag in _FRAME_TAGS:
             is_a_posts_own = self.open_boxes["blockquote"] or (tag == "header" and self.open_boxes["article"])
-            if is_a_posts_own or re.search(_FRAME_TAGS[tag], source):
+            if is_a_posts_own or any(re.search(pattern, source) for pattern in _FRAME_TAGS[tag]):
                 return False
             self._end_run()
             if tag != "nav" and not _role(attrs):
@@ -1204,13 +1207,13 @@ class _View(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _names(attrs: str) -> str:
-    return " ".join(_NAMING.findall(attrs))
+def _has_name(attrs: str, pattern: str) -> bool:
+    return re.search(pattern, " ".join(_NAMING.findall(attrs))) is not None
 
 
 def _is_named(element: _Box | _Inline, pattern: str) -> bool:
     """Whether the pattern is in an element's class, id, role or microdata."""
-    return re.search(pattern, _names(element.attrs[:_NAMING_CHARS])) is not None
+    return _has_name(element.attrs[:_NAMING_CHARS], pattern)
 
 
 def _own_id(element: _Box | _Inline) -> str:
@@ -1228,7 +1231,7 @@ def _is_in_tab_strip(box: _Box) -> bool:
 
 
 def _is_panel(box: _Box) -> bool:
-    return "ab" in box.attrs and _is_named(box, _PANEL_NAMES)
+    return "tab" in box.attrs.lower().replace("table", "") and _is_named(box, _PANEL_NAMES)  # a cheap look first
 
 
 def _tabs(page: _Parsed, panels: list[_Box]) -> list[_Tab]:
@@ -1315,9 +1318,7 @@ def _view(page: _Parsed) -> _View:
     control_of = {name: run for run, attrs in _watched(controls) for name in _references(attrs)} if hidden else {}
     switches = {box.parent for box in _watched(hidden) if _own_id(box) in control_of}
     panels = [
-        box
-        for box in _watched(page.boxes)
-        if ("ab" in box.attrs and _is_panel(box)) or (box.parent in switches and _own_id(box) in control_of)
+        box for box in _watched(page.boxes) if _is_panel(box) or (box.parent in switches and _own_id(box) in control_of)
     ]
     pairs = _pair_tabs(page, panels) if panels else {}
     view = _View({tab.element for tab in pairs.values()}, {panel: tab.label for panel, tab in pairs.items()})
@@ -1902,19 +1903,21 @@ _FIRST_ROUND, _SECOND_ROUND = _weights(_BLOCK_WEIGHTS, 0), _weights(_BLOCK_WEIGH
 
 
 @functools.lru_cache(maxsize=8192)
-def _name_clues(name: str) -> frozenset[str]:
-    if re.match(r"(?!http).*[:\[]", name):
-        return frozenset()  # a style that applies under some condition, as in "print:hidden"
-    words = [name] if name[0] == "<" else [word.lower().removesuffix("s") for word in _NAME_WORD.findall(name)]
-    return frozenset([_CLUES[word] for word in words if word in _CLUES])
+def _name_clues(name: str) -> tuple[str, ...]:
+    if (":" in name or "[" in name) and not name.startswith("http"):
+        return ()  # a style that applies under some condition, as in "print:hidden"
+    words = [word.lower().removesuffix("s") for word in _NAME_WORD.findall(name)]
+    return tuple([_CLUES[word] for word in words if word in _CLUES])
 
 
 @functools.lru_cache(maxsize=4096)
 def _element_clues(tag: str, attrs: str) -> frozenset[str]:
     if tag in _HEADINGS or tag == "dt" or (tag == "section" and "class" not in attrs and "comments" not in attrs):
         attrs = attrs.replace(" id=", " ")  # such an id only repeats the heading, whatever its subject
-    names = " ".join(_NAMING.findall(attrs)).split()
-    return _name_clues(f"<{tag}>").union(*filter(None, map(_name_clues, names)))
+    clues = [_CLUES[f"<{tag}>"]] if f"<{tag}>" in _CLUES else []
+    for name in " ".join(_NAMING.findall(attrs)).split():
+        clues += _name_clues(name)
+    return frozenset(clues)
 
 
 class _Totals(list[float]):
@@ -3651,6 +3654,10 @@ def _match_features(passages: list[_Passage], found: list[_Terms], question: _Qu
     }
 
 
+def _found_in(texts: Sequence[str], pattern: str) -> list[bool]:
+    return list(map(bool, map(re.compile(pattern).search, _watched(texts))))
+
+
 def _form_features(passages: list[_Passage], question: _Question, matches: Sequence[float]) -> _Features:
     texts = [passage.text for passage in passages]
     features: _Features = {
@@ -3665,11 +3672,11 @@ def _form_features(passages: list[_Passage], question: _Question, matches: Seque
         "short lines": [min(text.count("\n") * 20 / len(text), 1) for text in texts],
         "ends in a question": [text[-1] in "?？" for text in texts],
         "follows a question": [False, *(text[-1] in "?？" for text in texts[:-1])],
-        "has a number": [bool(re.search(r"\d", text)) for text in _watched(texts)],
+        "has a number": _found_in(texts, r"\d"),
     }
     gives = [0.0] * len(texts)
     for name, pattern in question.cues.items():
-        features[f"gives {name}"] = given = list(map(bool, map(re.compile(pattern).search, _watched(texts))))
+        features[f"gives {name}"] = given = _found_in(texts, pattern)
         gives = list(map(max, gives, given))
     features["gives it and matches"] = list(map(operator.mul, gives, matches))
     return features
