@@ -3388,14 +3388,14 @@ def _portion(text: str, start: int, length: int) -> tuple[str, int]:
 # `make fit` rewrites the numbers. "Asked" words are those of the question that the page's title lacks, since the
 # subject's name chooses the page and not the passage.
 _PASSAGE_WEIGHTS = """
-match                       0.14
-match beside the best       0.55
-asked words                 0.37
-asked beside the best      -0.08
-whole words                -0.14
+match                       0.15
+match beside the best       0.53
+asked words                 0.35
+asked beside the best      -0.05
+whole words                -0.15
 pairs of words              0.30
 related words               5.25
-match with headings        -1.80
+match with headings        -1.82
 asked with headings         2.01
 asked in its heading        1.46
 match before it             1.36
@@ -3410,7 +3410,7 @@ is a whole list             0.03
 is code                     0.03
 short lines                 0.77
 ends in a question         -1.37
-follows a question          0.23
+follows a question          0.22
 has a number                0.32
 gives a price               2.81
 gives a number              2.49
@@ -3419,22 +3419,22 @@ gives a date                2.23
 gives a duration            2.79
 gives a contact             2.00
 gives a place               1.65
-gives opening hours         0.49
+gives opening hours         0.50
 gives an author             1.31
 gives code                  2.58
-gives a table               2.28
+gives a table               2.27
 gives ingredients           6.76
 gives it and matches       -0.42
 match among all pages       3.51
-its page matches            6.51
+its page matches            6.52
 its page has the words      2.29
 its page dwells on them    -0.49
 its page has a name         1.40
-only its title matches      5.09
-words with headings         0.91
-its last sentence           0.60
-density                     1.14
-opens the page             -2.27
+only its title matches      5.08
+words with headings         0.92
+its last sentence           0.61
+density                     1.16
+opens the page             -2.26
 opens a section             0.27
 its title matches           3.44
 size of its page           -1.50
