@@ -125,6 +125,7 @@ __all__ = [
 # ======================================================================================================================
 
 _T = TypeVar("_T")
+_Features = dict[str, Sequence[float]]  # each feature's value for every item
 
 _LINE_ENDS = r"\r\n?|[\x0b\x0c\x85\u2028\u2029]"
 _DIRECTION_MARKS = r"[\u200e\u200f]"
@@ -140,7 +141,14 @@ _STRAY_JOINERS = r"""(?x)
       (?<! [\u0590-\u200b\u2010-\U0010ffff] ) [\u200c\u200d]+
     | (?<! [©®\u0590-\u200b\u2010-\ufdff\ufe10-\U0010ffff] ) [\ufe0e\ufe0f] (?! \u20e3 )
 """
+_QUESTION_MARKS = ("?", "？", "؟")
 _MAX_URL_CHARS = 8000
+_SHOWN_CHARS = 300  # of a URL or of a server's own words, in a message
+_CREDENTIALS = r"""(?xs) // (?:
+      [^/?\#:@]* : (?! \d+ (?: [/?\#] | $ ) ) .*      # a colon that no port follows
+    | [^/?\#]*                                      # a name, or a password with no such signs
+    | [^/?\#:@]* : \d+ [/?\#] [^/]* [^/@]            # a password that starts like a port
+    ) @"""
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
 _DATE_FORMS = (
     r"(?P<year>[12]\d{3})[-/](?P<month>\d\d?)[-/](?P<day>\d\d?)(?!\d)",
@@ -173,6 +181,7 @@ def _require_text(name: str, value: object) -> None:
 
 
 def _matching(pattern: str, value: Any) -> str:
+    """The value, if all of it matches. The caller words the error."""
     if not re.fullmatch(pattern, value):
         raise ValueError
     return str(value)
@@ -222,8 +231,7 @@ def _ascii_host(host: str) -> str:
 
 def _public_url(url: str) -> str:
     """The URL as it may be shown. A password can hold any character, so all up to the last @ goes."""
-    credentials = r"//(?:[^/?#:@]*:(?!\d+(?:[/?#]|$)).*|[^/?#]*|[^/?#:@]*:\d+[/?#][^/]*[^/@])@"
-    return _one_line(re.sub(credentials, "//", url[:_MAX_URL_CHARS], count=1, flags=re.S))[:300]
+    return _one_line(re.sub(_CREDENTIALS, "//", url[:_MAX_URL_CHARS], count=1))[:_SHOWN_CHARS]
 
 
 def _wire_url(url: str) -> str:
@@ -277,7 +285,13 @@ def _link_target(base: str, href: str) -> str:
     return re.sub(r'[\s()<>"`\\]', lambda char: urllib.parse.quote(char[0]), url) if followable else ""
 
 
-def _weigh(features: Mapping[str, Sequence[float]], weights: Mapping[str, float]) -> list[float]:
+def _weights(table: str, column: int = 0) -> dict[str, float]:
+    """One column of a table whose rows are a name and some numbers, two spaces or more apart."""
+    rows = (re.split(" {2,}", line) for line in table.strip().splitlines())
+    return {name: float(numbers[column]) for name, *numbers in rows}
+
+
+def _weigh(features: _Features, weights: Mapping[str, float]) -> list[float]:
     """For each item, the sum of its features times their weights."""
     names = [name for name, values in features.items() if any(values)] or list(features)  # many never occur in a page
     factors = [weights[name] for name in names]
@@ -559,63 +573,12 @@ def _holding(lock: threading.Semaphore) -> Iterator[None]:
 
 
 # ======================================================================================================================
-# Markup: bytes in; text, and its tags one by one, out
+# Markup: HTML in; its tags and text, one by one and within limits, out
 # ======================================================================================================================
 
 _MAX_ELEMENTS = 80_000
 _MAX_LINES = 200_000
 _MAX_SIGNS = 1_000_000  # of < and & anywhere: each can cost the parser a step
-_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
-# Labels that Python does not know, and codecs for which browsers read a superset.
-_CODEC_ALIASES = {
-    **dict.fromkeys(("ascii", "iso8859-1"), "cp1252"),
-    **dict.fromkeys(("gb2312", "gbk", "gb_2312-80"), "gb18030"),
-    **dict.fromkeys(("shift_jis", "windows-31j"), "cp932"),
-    **dict.fromkeys(("euc_kr", "windows-949"), "cp949"),
-    **dict.fromkeys(("tis-620", "iso8859-11", "windows-874", "dos-874"), "cp874"),
-    **{"big5": "big5hkscs", "iso8859-9": "cp1254", "iso-8859-8-i": "iso8859-8", "utf-16": "utf-16-le"},
-}
-# Python's other codecs (hex, utf-7, punycode...) raise, yield surrogates or take quadratic time.
-_WEB_CODECS = (
-    "utf-8", "utf-16-", "iso8859-", "cp125", "cp866", "cp874", "cp932", "cp949", "koi8-", "mac-",
-    "gb18030", "big5", "euc_jp", "iso2022_jp",
-)  # fmt: skip
-
-
-def _codec(label: str) -> str | None:
-    """The codec that a browser uses for a charset label; None if the label is unknown."""
-    label = label.lower().removeprefix("x-")
-    try:
-        name = _CODEC_ALIASES.get(label) or codecs.lookup(label).name
-    except LookupError:
-        return None
-    name = _CODEC_ALIASES.get(name, name)
-    return name if name.startswith(_WEB_CODECS) else None
-
-
-def _declared_codec(content_type: str) -> str | None:
-    match = re.search(r"charset\s*=[\s\"']*([\w:.-]{1,40})", content_type, re.I | re.A)
-    return _codec(match[1]) if match else None
-
-
-def _inner_codecs(body: bytes, is_text: bool) -> Iterator[str]:
-    # Real pages declare their charset well past the first 1,024 bytes that the standard allows.
-    tags = () if is_text else re.finditer(rb"(?is)<(?:!--.*?(?:-->|\Z)|(meta\s[^<>]*))", body[:200_000])
-    for tag in itertools.chain(tags, re.finditer(rb"^<\?(xml\s[^<>?]*)", body[:200])):
-        attrs = _attributes((tag[1] or b"").decode("latin-1"))
-        label = attrs.get("charset") or attrs.get("encoding")
-        pragma = attrs.get("content", "") if "http-equiv" in attrs else ""
-        if codec := _declared_codec(f"charset={label}" if label else pragma):
-            yield "utf-8" if codec.startswith("utf-16") else codec  # or the tag would be illegible
-
-
-def _decode(body: bytes, content_type: str = "", is_text: bool = False) -> tuple[str, str]:
-    """The text and its codec, named by the BOM, the header, a <meta> tag or <?xml?>; otherwise UTF-8."""
-    codec = next((codec for bom, codec in _BOMS.items() if body.startswith(bom)), None)
-    codec = codec or _declared_codec(content_type) or next(_inner_codecs(body, is_text), "utf-8")
-    return body.decode(codec, "replace"), codec
-
-
 # Once its first letter matches, this pattern cannot fail, so it never backtracks.
 _TAG = re.compile(
     r"""
@@ -736,6 +699,118 @@ class _Parser(HTMLParser):
 
 
 # ======================================================================================================================
+# Bodies: bytes and their stated type in; text, or the name of what they are instead, out
+# ======================================================================================================================
+
+_BOMS = {codecs.BOM_UTF8: "utf-8-sig", codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"}
+# Labels that Python does not know, and codecs for which browsers read a superset.
+_CODEC_ALIASES = {
+    **dict.fromkeys(("ascii", "iso8859-1"), "cp1252"),
+    **dict.fromkeys(("gb2312", "gbk", "gb_2312-80"), "gb18030"),
+    **dict.fromkeys(("shift_jis", "windows-31j"), "cp932"),
+    **dict.fromkeys(("euc_kr", "windows-949"), "cp949"),
+    **dict.fromkeys(("tis-620", "iso8859-11", "windows-874", "dos-874"), "cp874"),
+    **{"big5": "big5hkscs", "iso8859-9": "cp1254", "iso-8859-8-i": "iso8859-8", "utf-16": "utf-16-le"},
+}
+# Python's other codecs (hex, utf-7, punycode...) raise, yield surrogates or take quadratic time.
+_WEB_CODECS = (
+    "utf-8", "utf-16-", "iso8859-", "cp125", "cp866", "cp874", "cp932", "cp949", "koi8-", "mac-",
+    "gb18030", "big5", "euc_jp", "iso2022_jp",
+)  # fmt: skip
+_SIGNATURES = {
+    rb"\s{0,100}%PDF-": "PDF",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP": "image",
+    rb"PK\x03\x04|\x1f\x8b": "compressed file",
+    rb"From: .{0,3}Saved by|(?:[A-Z][\w-]+: [^\n]*\n){0,5}MIME-Version: 1\.0\r?\n|bplist00": "web archive",
+}
+_OPENING_CHARS = 2000  # that show what kind of file this is
+_MOSTLY_GARBLED = 0.25
+
+
+def _codec(label: str) -> str | None:
+    """The codec that a browser uses for a charset label; None if the label is unknown."""
+    label = label.lower().removeprefix("x-")
+    try:
+        name = _CODEC_ALIASES.get(label) or codecs.lookup(label).name
+    except LookupError:
+        return None
+    name = _CODEC_ALIASES.get(name, name)
+    return name if name.startswith(_WEB_CODECS) else None
+
+
+def _declared_codec(content_type: str) -> str | None:
+    match = re.search(r"charset\s*=[\s\"']*([\w:.-]{1,40})", content_type, re.I | re.A)
+    return _codec(match[1]) if match else None
+
+
+def _inner_codecs(body: bytes, is_text: bool) -> Iterator[str]:
+    """The codecs that the body itself declares."""
+    # Real pages declare their charset well past the first 1,024 bytes that the standard allows.
+    tags = () if is_text else re.finditer(rb"(?is)<(?:!--.*?(?:-->|\Z)|(meta\s[^<>]*))", body[:200_000])
+    for tag in itertools.chain(tags, re.finditer(rb"^<\?(xml\s[^<>?]*)", body[:200])):
+        attrs = _attributes((tag[1] or b"").decode("latin-1"))
+        label = attrs.get("charset") or attrs.get("encoding")
+        pragma = attrs.get("content", "") if "http-equiv" in attrs else ""
+        if codec := _declared_codec(f"charset={label}" if label else pragma):
+            yield "utf-8" if codec.startswith("utf-16") else codec  # or the tag would be illegible
+
+
+def _decode(body: bytes, content_type: str = "", is_text: bool = False) -> tuple[str, str]:
+    """The text and its codec, named by the BOM, the header, a <meta> tag or <?xml?>; otherwise UTF-8."""
+    codec = next((codec for bom, codec in _BOMS.items() if body.startswith(bom)), None)
+    codec = codec or _declared_codec(content_type) or next(_inner_codecs(body, is_text), "utf-8")
+    return body.decode(codec, "replace"), codec
+
+
+def _readable_media_type(content_type: str) -> str:
+    """The media type, or "" if the body must decide. One that is not text is refused by name."""
+    media_type = content_type.partition(";")[0].strip().lower()
+    if "/" not in media_type or media_type.endswith(("octet-stream", "/unknown")):
+        return ""
+    if media_type in ("multipart/related", "message/rfc822"):
+        raise UnreadableError("web archive not read")
+    if not re.search(r"^text/|^application/(?:\S*\+|x-)?(?:json|xml|javascript|yaml|toml|sh)\b", media_type):
+        kind = "PDF" if "pdf" in media_type else "image" if media_type.startswith("image/") else "file"
+        raise UnreadableError(f"{kind} not read ({media_type[:80]})")
+    return media_type
+
+
+def _is_html(media_type: str, opening: str) -> bool:
+    """By its type, or if that does not say, by how it opens. XML is text unless its root is <html>."""
+    root = re.search(r"<([A-Za-z][\w:]*)", re.sub(r"(?s)<!--.*?(?:-->|$)", "", opening))
+    root_tag = root[1].lower() if root else ""
+    if media_type:
+        return "html" in media_type or ("xml" in media_type and root_tag == "html")
+    if opening.lstrip().startswith("<?xml") or root_tag in ("rss", "feed"):
+        return root_tag == "html"
+    return bool(re.search(r"(?im)\A\s*<[a-z!?]|^\s*<(?:!doctype html|html|body)\b", opening))
+
+
+def _decoded(body: bytes, content_type: str) -> tuple[str, str, bool]:
+    """A body's text, its codec and whether it is HTML, or an UnreadableError that says what it is instead."""
+    media_type = _readable_media_type(content_type)
+    for signature, kind in _SIGNATURES.items():
+        if re.match(signature, body[:_OPENING_CHARS], re.S):
+            raise UnreadableError(f"{kind} not read")
+    text, codec = _decode(body, content_type, is_text=bool(media_type) and "html" not in media_type)
+    opening = text[:_OPENING_CHARS]
+    if len(re.findall(r"[\0-\x08\x0e-\x1a]", opening)) > len(opening) / 20:
+        raise UnreadableError("binary data, or UTF-16 with no byte-order mark, not read")
+    if not text or text.isspace():
+        raise UnreadableError("the page is empty")
+    return text, codec, _is_html(media_type, opening)
+
+
+def _check_encoding(content: str, codec: str, url: str) -> None:
+    """Refuse text that is mostly garbled, and warn of any that is partly so."""
+    if garbled := content.count("\ufffd"):
+        cause = f"is not in the encoding {codec}; its charset is wrong or undeclared"
+        if garbled > _MOSTLY_GARBLED * len(content):
+            raise UnreadableError(f"the text {cause}")
+        _log("warning", "some of the text of %s %s", _public_url(url) or "the page", cause)
+
+
+# ======================================================================================================================
 # Elements: a page's markup in; a record of its boxes, runs of text and metadata out
 # ======================================================================================================================
 
@@ -847,6 +922,7 @@ class _Parsed:
         self.anchor = 0  # the run at which the URL's fragment points
 
 
+@functools.lru_cache(maxsize=1024)  # highlighted code has the same few on every word
 def _classes(attrs: str) -> list[str]:
     return _attributes(attrs).get("class", "").split()
 
@@ -857,13 +933,14 @@ def _number(attrs: str, name: str, default: int) -> int:
 
 
 def _is_gutter(attrs: str) -> bool:
-    return bool(attrs) and not _GUTTER_CLASSES.isdisjoint(_classes(attrs))
+    """Whether an element holds the line numbers beside some code."""
+    return not _GUTTER_CLASSES.isdisjoint(_classes(attrs[:_MAX_ATTRS_CHARS]))
 
 
 def _role(attrs: str) -> str:
     """What an element's attributes say about how it is shown, if anything."""
     low = attrs.lower()  # a cheap look first: this runs for every tag
-    if "hidden" in low or "none" in low or "sr" in low or "scree" in low or "-thro" in low or "mw-e" in low:
+    if "hidden" in low or "none" in low or "sr" in low or "screen" in low or "through" in low or "mw-edit" in low:
         return _stated_role(attrs[:_MAX_ATTRS_CHARS])
     return ""
 
@@ -874,9 +951,9 @@ def _stated_role(source: str) -> str:
     classes, style = attrs.get("class", ""), attrs.get("style", "").replace(" ", "").lower()
     if "mathml" in classes or attrs.get("id", "").startswith("S:"):
         return ""  # a formula's only text, and a part of a streamed page that a script will show
-    if attrs.get("hidden", "until-found") != "until-found" or re.search(
-        r"(?<![\w-])(?:display:none|visibility:hidden)", style
-    ):
+    if "hidden" in attrs and attrs["hidden"] != "until-found":
+        return "hidden"
+    if re.search(r"(?<![\w-])(?:display:none|visibility:hidden)", style):
         return "hidden"
     if attrs.get("aria-hidden", "").lower() == "true":
         return "for the eye"
@@ -974,6 +1051,7 @@ class _PageParser(_Parser):
             self.page.anchor, self.fragment = len(self.page.runs), ""
 
     def _note_icon(self, tag: str, attrs: str) -> None:
+        """A picture that opens a cell or an item may be a tick or a cross."""
         if attrs and not self.pieces and (self.open_boxes["td"] or self.box.tag == "li"):
             self._add_marked(tag, attrs, "icon")
 
@@ -1002,15 +1080,12 @@ class _PageParser(_Parser):
                 self._add_marked(tag, attrs, "image")
             elif self.open_boxes["td"]:
                 self._note_icon(tag, attrs)
-        elif tag == "input":
-            if "checkbox" in attrs:
-                self._add_marked(tag, attrs, "checkbox")
-            elif "password" in attrs:
-                self.page.meta["<password>"] = attrs
+        elif tag == "input" and "checkbox" in attrs:
+            self._add_marked(tag, attrs, "checkbox")
         elif tag == "meta" and _WANTED_META.search(attrs.lower()):
             self._note_metadata(attrs)
-        elif tag in ("base", "body"):
-            self.page.meta.setdefault(f"<{tag}>", attrs)
+        elif tag == "base":
+            self.page.meta.setdefault("<base>", attrs)
 
     def _break_line(self) -> None:
         if self.box.is_code:
@@ -1025,7 +1100,7 @@ class _PageParser(_Parser):
         if tag == "a":
             if self.inlines:
                 self._end_inline(tag)  # links do not nest
-            if "href" not in attrs and "HREF" not in attrs:
+            if "href" not in attrs and "href" not in attrs.lower():
                 role = "label"
         if attrs:
             self.latest_attrs = attrs
@@ -1039,15 +1114,16 @@ class _PageParser(_Parser):
                 return
 
     def _role_by_attributes(self, tag: str, attrs: str, role: str) -> str:
+        """An inline element's role, given the one that its tag has. Controls, dates and icons are noted on the way."""
         if role:
             if '"#' in attrs or "aria-controls" in attrs or (tag != "a" and "data-" in attrs):
                 self.page.controls.append((len(self.page.runs), attrs))
             if "shadowroot" in attrs:
                 return ""
         elif self.box.is_code:
-            if "line" in attrs and not _CODE_LINE_CLASSES.isdisjoint(_classes(attrs)):
+            if not _CODE_LINE_CLASSES.isdisjoint(_classes(attrs[:_MAX_ATTRS_CHARS])):
                 self.pieces.append(_CODE_LINE)
-            if ("l" in attrs or "gutter" in attrs) and _is_gutter(attrs):
+            if _is_gutter(attrs):
                 return "no text"
         elif tag == "time" or 'itemprop="date' in attrs:
             self.page.times.append((len(self.page.runs), self.box, attrs))
@@ -1113,6 +1189,7 @@ class _PageParser(_Parser):
                 self.box.is_code = bool(re.search(r"white-space: ?pre(?![\w-])", attrs))
 
     def _start_structure(self, box: _Box) -> None:
+        """Number a list's items, and file a table's cells by row."""
         outer = box.parent
         if box.tag == "pre":
             box.is_code = True
@@ -1193,8 +1270,7 @@ _REACH = 3  # the most runs between a control and what it unfolds
 
 
 class _Tab(NamedTuple):
-    start: int  # its first run
-    stop: int
+    start: int  # its run
     element: _Box | _Inline
     label: str
 
@@ -1249,7 +1325,7 @@ def _tabs(page: _Parsed, panels: list[_Box]) -> list[_Tab]:
             label = _one_line("".join(pieces)[:1000])
             is_tab = _is_named(element, _TAB_NAMES) or _is_in_tab_strip(run.box) or _references(element.attrs)
             if is_tab and 0 < len(label) <= _MAX_LABEL_CHARS:
-                tabs.append(_Tab(place, place + 1, element, label))
+                tabs.append(_Tab(place, element, label))
     return tabs
 
 
@@ -1262,7 +1338,7 @@ def _tabs_in_order(tabs: list[_Tab], last: int, count: int) -> list[_Tab]:
 
 
 def _are_neighbours(one: _Tab, other: _Tab) -> bool:
-    return other.start <= one.stop and one.element.tag == other.element.tag
+    return other.start <= one.start + 1 and one.element.tag == other.element.tag
 
 
 def _pair_tabs(page: _Parsed, panels: list[_Box]) -> dict[_Box, _Tab]:
@@ -1295,10 +1371,10 @@ def _follows_a_control(page: _Parsed, box: _Box) -> bool:
     around: list[_Box | _Inline] = [before.box, before.box.parent, *(inline for _, _, inline in before.marks)]
     if any("aria-expanded" in element.attrs or element.tag == "summary" for element in around):
         return True
-    if before.box.tag == "dt" or (
-        before.marks and before.marks[-1][2].tag == "button" and box.parent.start < box.start
-    ):
-        return "".join(before.pieces).rstrip().endswith(("?", "？")) or before.box.tag == "dt"
+    if before.box.tag == "dt":
+        return True
+    if before.marks and before.marks[-1][2].tag == "button" and box.parent.start < box.start:
+        return "".join(before.pieces).rstrip().endswith(_QUESTION_MARKS)
     return any(_is_named(element, _FOLD_NAMES) for element in (box, box.parent, *around))
 
 
@@ -1346,7 +1422,7 @@ def _stands_for_a_picture(page: _Parsed, box: _Box) -> bool:
 
 
 # ======================================================================================================================
-# Blocks: a parsed page in; the paragraphs, code and tables that a visitor sees out
+# Sentences: a run in; the words that its formulas, marks, buttons and pictures stand for out
 # ======================================================================================================================
 
 _PERMALINKS = frozenset(("¶", "#", "§", "🔗", "\uf0c1", "↩", "↩︎"))
@@ -1357,46 +1433,6 @@ _MATH_LAYOUTS = {
 _ICONS = {"✓": r"\b(?:check|checkmark|tick)\b", "✗": r"\b(?:xmark|times|cross|close)\b"}  # by their classes
 _PLAIN_ROLES = frozenset(("code", "label", "line", "part"))  # which leave the words as they are
 _CONTEXT_PIECES = 6  # on each side of an element, that show whether it stands in a sentence
-_MAX_SPAN = 50  # columns
-
-_Cell = tuple["_Block", ...]
-
-
-class _Table(NamedTuple):
-    rows: list[list[_Cell]]  # of equal length
-    header_rows: int  # 0 for a list of names and values
-
-
-class _Block:
-    """A paragraph, heading, list item, piece of code or whole data table."""
-
-    __slots__ = ("box", "kind", "linked", "run", "table", "text")
-
-    def __init__(self, kind: str, text: str, run: _Run, linked: int = 0) -> None:
-        self.kind = kind  # its box's tag; "pre" for all code and "grid" for a data table
-        self.text = text
-        self.run = run  # with the pieces that are seen
-        self.box = run.box
-        self.linked = linked  # characters inside links
-        self.table: _Table | None = None
-
-
-class _Layout(NamedTuple):
-    page: _Parsed
-    blocks: list[_Block]
-    boxes: list[_Box]  # those with blocks, each after its children
-    places: list[int]  # for each run, the number of blocks before it
-    labels: dict[_Box, str]  # the line that stands over a tab's panel or a post
-
-
-def _collapse(text: str) -> str:
-    if len(text) > _PIECE_CHARS:
-        text = _in_pieces(functools.partial(re.sub, r"\s+", " "), text)
-        return _in_pieces(functools.partial(re.sub, f" ?{_BREAK}[ {_BREAK}]*", "\n"), text).strip()
-    text = text if text.isascii() else _normalize("NFC", text)
-    if _BREAK not in text:
-        return " ".join(text.split())
-    return "\n".join(filter(None, (" ".join(line.split()) for line in text.split(_BREAK))))
 
 
 def _grouped(term: str) -> str:
@@ -1406,8 +1442,10 @@ def _grouped(term: str) -> str:
 def _script(tag: str, before: str, text: str) -> str:
     """Raised or lowered text, marked where it would change what it follows, unlike "1st" or "H2O"."""
     if tag == "sub":
+        if before.endswith("log"):
+            return f"_{text} "
         runs_on = before[-1:].isdigit() == text[0].isdigit() and (before[-1:] + text[0]).isalnum()
-        return f"_{text} " if before.endswith("log") else f"_{_grouped(text)}" if runs_on else text
+        return f"_{_grouped(text)}" if runs_on else text
     if re.fullmatch(r"\d\d", text) and re.search(r"[$€£] ?[\d,]+$", before):
         return f".{text}"  # cents
     is_power = re.match(r"[\w).,]", before[-1:]) and re.search(r"\d|[-+−]|^\w$", text)
@@ -1430,6 +1468,7 @@ def _spelled_out(mathml: str) -> str:
 
 
 def _formula(element: _Inline, source: str) -> str:
+    """A formula as its author typed it, if the page still has that, or else spelled out."""
     source = source[:_PIECE_CHARS]
     if element.tag == "script":
         return source
@@ -1449,6 +1488,10 @@ def _uncloaked(element: _Inline, shown: str) -> str:
 
 def _icon_sign(element: _Inline) -> str:
     return next((sign for sign, pattern in _ICONS.items() if _is_named(element, pattern)), "")
+
+
+def _tick(attrs: Mapping[str, str]) -> str:
+    return "[x]" if "checked" in attrs else "[ ]"
 
 
 def _is_in_sentence(before: str, after: str) -> bool:
@@ -1516,9 +1559,10 @@ class _Sentence:
         return self._picture(mark)
 
     def _is_read(self, mark: _Mark, text: str) -> bool:
+        """Whether a button or a hidden element belongs to the words. Of twins for the eye and the ear, one does."""
         element, box = mark[2], self.run.box
         if element.role == "button":
-            heads = box.tag in _HEADINGS or box.tag in ("dt", "th") or text.rstrip().endswith(("?", "？"))
+            heads = box.tag in _HEADINGS or box.tag in ("dt", "th") or text.rstrip().endswith(_QUESTION_MARKS)
             unfolds = "aria-controls" in element.attrs or _is_named(element, _FOLD_NAMES)
             return not box.is_code and (heads or unfolds or _is_in_sentence(*self._around(mark)))
         if self.reveal or element.role == "no text":
@@ -1526,9 +1570,10 @@ class _Sentence:
         if element.role == "for the ear":
             return self._has_twin(mark, ["for the eye"])
         if element.role == "for the eye":
-            is_meant = "katex" in element.attrs or "ath" in element.attrs or re.search(_MONEY, text[:100])
-            is_repeated = any(text.strip() in side for side in self._around(mark)) and "ath" not in element.attrs
-            return bool(is_meant) and not is_repeated and not self._has_twin(mark, ["for the ear", "formula"])
+            is_repeated = any(text.strip() in side for side in self._around(mark))
+            is_price = re.search(_MONEY, text[:100]) and not is_repeated
+            is_meant = is_price or _is_named(element, "(?i)katex|math")
+            return bool(is_meant) and not self._has_twin(mark, ["for the ear", "formula"])
         return element.tag == "span" and _is_named(element, _FOLD_NAMES + "|more")
 
     def _raised_or_lowered(self, mark: _Mark, text: str) -> str:
@@ -1548,12 +1593,12 @@ class _Sentence:
         element = mark[2]
         before, after = self._around(mark)
         if element.role == "icon":
-            sign = _icon_sign(element) if self.run.box.tag == "li" and after.strip() else ""
-            return sign and sign + " "
+            sign = _icon_sign(element)
+            return f"{sign} " if sign and self.run.box.tag == "li" and after.strip() else ""
         attrs = _attributes(element.attrs)
         if element.role == "checkbox":
-            tick = "[x] " if "checked" in attrs else "[ ] " if "disabled" in attrs else ""
-            return tick if after.strip() else ""
+            states_something = "checked" in attrs or "disabled" in attrs  # otherwise it is there to be clicked
+            return f"{_tick(attrs)} " if states_something and after.strip() else ""
         has_words_around = before.rstrip()[-1:].isalpha() and after.lstrip()[:1].islower()
         if self._has_twin(mark, ["formula"]) or not (has_words_around or _FORMULA_IMAGE.search(element.attrs)):
             return ""
@@ -1566,6 +1611,67 @@ def _struck(text: str) -> str:
     """Marked even in plain text, where "$40 $25" would give two prices."""
     inner = text.strip(" \t\r\n" + _BREAK)
     return text.replace(inner, f"~~{inner.replace('~~', '')}~~", 1) if inner else text
+
+
+def _resolved(run: _Run, unseen: Container[object], reveal: bool) -> _Run:
+    """The run with the pieces that a visitor reads."""
+    for _, _, element in run.marks:
+        is_plain = element.role in _PLAIN_ROLES or (element.role == "link" and "#" not in element.attrs)
+        if not is_plain or element in unseen:
+            return _Run(run.box, _Sentence(run, unseen, reveal).resolved(), run.marks, run.lead)
+    return run
+
+
+# ======================================================================================================================
+# Blocks: a parsed page in; the paragraphs, code and tables that a visitor sees out
+# ======================================================================================================================
+
+_MAX_SPAN = 50  # columns
+# A cell of data has at most so many blocks, of so many characters, and none of these kinds.
+_CELL_LIMITS = {"with headings": (20, 3000, {"grid"}), "plain": (4, 400, {"grid", "pre", "h1", "h2"})}
+
+_Cell = tuple["_Block", ...]
+
+
+class _Table(NamedTuple):
+    rows: list[list[_Cell]]  # of equal length
+    header_rows: int  # 0 for a list of names and values
+
+
+class _Block:
+    """A paragraph, heading, list item, piece of code or whole data table."""
+
+    __slots__ = ("box", "kind", "linked", "run", "table", "text")
+
+    def __init__(self, kind: str, text: str, run: _Run, linked: int = 0) -> None:
+        self.kind = kind  # its box's tag; "pre" for all code and "grid" for a data table
+        self.text = text
+        self.run = run  # with the pieces that are seen
+        self.box = run.box
+        self.linked = linked  # characters inside links
+        self.table: _Table | None = None
+
+
+class _Layout(NamedTuple):
+    page: _Parsed
+    blocks: list[_Block]
+    boxes: list[_Box]  # those with blocks, each after its children
+    places: list[int]  # for each run, the number of blocks before it
+    labels: dict[_Box, str]  # the line that stands over a tab's panel or a post
+
+
+def _length(blocks: Iterable[_Block]) -> int:
+    return sum(len(block.text) for block in blocks)
+
+
+def _collapse(text: str) -> str:
+    if len(text) > _PIECE_CHARS:
+        text = _in_pieces(functools.partial(re.sub, r"\s+", " "), text)
+        return _in_pieces(functools.partial(re.sub, f" ?{_BREAK}[ {_BREAK}]*", "\n"), text).strip()
+    text = text if text.isascii() else _normalize("NFC", text)
+    if _BREAK not in text:
+        return " ".join(text.split())
+    return "\n".join(filter(None, (" ".join(line.split()) for line in text.split(_BREAK))))
 
 
 def _is_code_alone(run: _Run) -> bool:
@@ -1586,14 +1692,6 @@ def _code_block(run: _Run) -> _Block | None:
     in_cell = "td" in (run.box.parent.tag, run.box.parent.parent.tag)
     is_gutter = in_cell and all(word == str(number) for number, word in enumerate(code[:1000].split()[:100], 1))
     return _Block("pre", code, run) if code and not is_gutter else None
-
-
-def _resolved(run: _Run, unseen: Container[object], reveal: bool) -> _Run:
-    for _, _, element in run.marks:
-        is_plain = element.role in _PLAIN_ROLES or (element.role == "link" and "#" not in element.attrs)
-        if not is_plain or element in unseen:
-            return _Run(run.box, _Sentence(run, unseen, reveal).resolved(), run.marks, run.lead)
-    return run
 
 
 def _block_of(run: _Run, unseen: Container[object], reveal: bool) -> _Block | None:
@@ -1621,7 +1719,7 @@ def _icon_cell(runs: list[_Run]) -> _Cell:
             attrs = _attributes(element.attrs)
             label = attrs.get("alt") or attrs.get("aria-label") or attrs.get("title") or _icon_sign(element)
             if element.role == "checkbox":
-                label = "[x]" if "checked" in attrs else "[ ]"
+                label = _tick(attrs)
             label = _collapse(label or "".join(run.pieces[start:end]))
             if element.role not in ("hidden", "button") and 0 < len(label) <= _MAX_LABEL_CHARS:
                 return (_Block("td", label, _Run(run.box, [label])),)
@@ -1667,16 +1765,15 @@ def _cell_text(cell: _Cell) -> str:
 
 def _holds_data(cells: Mapping[_Box, _Cell]) -> bool:
     """Whether a table holds values, as opposed to laying out a page."""
-    if sum(box.tag == "th" for box in cells) > 1:
-        most_blocks, most_chars, foreign = 20, 3000, {"grid"}
-    else:
-        most_blocks, most_chars, foreign = 4, 400, {"grid", "pre", "h1", "h2"}
+    has_headings = sum(box.tag == "th" for box in cells) > 1
+    most_blocks, most_chars, foreign = _CELL_LIMITS["with headings" if has_headings else "plain"]
     if any(len(cell) > most_blocks for cell in cells.values()):
         return False
     return all(len(block.text) <= most_chars and block.kind not in foreign for cell in cells.values() for block in cell)
 
 
 def _header_rows(rows: list[list[_Box]]) -> int:
+    """How many rows hold the headings of the columns."""
     if [box.tag for box in rows[0]] == [box.tag for box in rows[-1]] == ["th", "td"]:
         return 0  # names and values: the first pair is no heading
     headed = itertools.takewhile(lambda row: len(row) > 1 and all(box.tag == "th" for box in row), rows[:-1])
@@ -1728,7 +1825,244 @@ def _layout(page: _Parsed, reveal: bool = False) -> _Layout:
 
 
 # ======================================================================================================================
-# Scores: blocks in; which of them are the main content out
+# Outline: blocks in; the page's headline and prose, and what the names of its boxes hint at, out
+# ======================================================================================================================
+
+# A clue counts for each block inside an element that has one of these tags, or words in its class, id or role.
+_CLUE_WORDS = {
+    "in footer": "<footer> footer contentinfo colophon foot printfooter",
+    "in header": "<header> header masthead topbar announcement",
+    "in menu": """<nav> <menu> nav navbar navigation menu submenu megamenu breadcrumb dropdown pagination pager toolbar
+        flyout drawer offcanvas navbox""",
+    "in sidebar": "<aside> aside sidebar complementary rail side secondary",
+    "in widget": "widget textwidget",
+    "in overlay": "<dialog> dialog modal popup overlay popover tooltip lightbox toast",
+    "in consent": "cookie consent gdpr onetrust ot cmplz privacy cky ccpa",
+    "in small print": "disclaimer disclosure legal copyright footnote term affiliate",
+    "in comments": "comment disqus respond reply kommentar commentlist",
+    "in reviews": "review yotpo okendo jdgm rating",
+    "in related": """related recommended recommendation popular trending similar upsell crosssell recirc outbrain
+        taboola suggested latest recent readmore more next prev previous""",
+    "in advertisement": "ad advert advertisement sponsor sponsored dfp",
+    "in promotion": "promo promotion banner cta",
+    "in signup": "newsletter subscribe subscription signup optin login register paywall donate",
+    "in form": "<form> <fieldset> form search input",
+    "in sharing": "share sharing social sharedaddy follow print like",
+    "in byline": "author byline bio meta metadata date time published timestamp dateline",
+    "in caption": "<figcaption> caption credit",
+    "in figure": "<figure> figure image img photo gallery video player media",
+    "in carousel": "carousel slider slide swiper slick",
+    "in signature": "signature",
+    "in quotation": "<blockquote> quote",
+    "in post": "post entry message answer postbody",
+    "in recipe": "recipe ingredient instruction",
+    "in main": "<main>",
+    "in article": "<article>",
+    "in list": "<ul> <ol>",
+}
+_CLUES = {word.removesuffix("s"): clue for clue, words in _CLUE_WORDS.items() for word in words.split()}
+# A short heading with one of these words gives its section the clue "under related".
+_TEASER_WORDS = frozenset(
+    """related recommended popular trending latest recent similar also more like viewed
+    ähnliche mehr weitere auch""".split()
+)
+# These can read like the text around them, so their name decides.
+_INSERTS = frozenset(("in advertisement", "in consent", "in signup", "in sharing", "in related", "in caption"))
+# Text under these clues hardly counts as prose when the page's shape is measured.
+_CLUTTER = _INSERTS.union(
+    ("in footer", "in menu", "in sidebar", "in overlay", "in small print", "in comments", "in reviews", "in signature")
+)
+_NOT_RUNNING_TEXT = _CLUTTER | {"in widget", "in promotion", "in form", "in byline", "in carousel", "under related"}
+_PROSE_KINDS = {
+    **dict.fromkeys(("p", "blockquote"), "is a paragraph"),
+    **dict.fromkeys((*_HEADINGS, "caption"), "is a heading"),
+    **dict.fromkeys(("li", "dt", "dd"), "is a list item"),
+    **{"pre": "is code", "grid": "is a table"},
+}
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}|(?<![^-_])(?:ad|ot)(?![^-_])")  # short ones turn up in hashes
+_FIRST_CLASS = re.compile(r"""class=.([^ "']{0,79})""")
+_THREAD_NAMES = r"(?i)forum|thread(?![a-z])|discussion|viewtopic|phpbb|vbulletin"
+_THREAD_URLS = r"""(?x) forum | viewtopic | showthread | show_bug | /(?:threads?|discussions?|comments|questions)/
+    | /(?:issues|pull|merge_requests|ticket)/\d+/?(?:$|[?#]) | /browse/[A-Z]+-\d"""
+_PROSE_CHARS = 60  # the least that a block of prose has
+_SHORT_CHARS = 200  # below which a block takes the clues of the inline element that it starts in
+_REGION_CHARS = 1500  # the least that a box has to be a region of the page
+_SECTION_CHARS = 300  # the same, to be a heading's section
+_TITLE_LIKENESS = 0.4  # that makes a lesser heading the headline
+_LARGE_SHARES = {"prose": 0.5, "text": 0.6}  # of the page's, that make a box too large for its name to count
+_PROSE_CREDITS = {"in clutter": 0.1, "wrapped in clutter": 0.25}
+
+
+@functools.lru_cache(maxsize=8192)
+def _name_clues(name: str) -> tuple[str, ...]:
+    if (":" in name or "[" in name) and not name.startswith("http"):
+        return ()  # a style that applies under some condition, as in "print:hidden"
+    words = [word.lower().removesuffix("s") for word in _NAME_WORD.findall(name)]
+    return tuple([_CLUES[word] for word in words if word in _CLUES])
+
+
+@functools.lru_cache(maxsize=4096)
+def _element_clues(tag: str, attrs: str) -> frozenset[str]:
+    if tag in _HEADINGS or tag == "dt" or (tag == "section" and "class" not in attrs and "comments" not in attrs):
+        attrs = attrs.replace(" id=", " ")  # such an id only repeats the heading, whatever its subject
+    clues = [_CLUES[f"<{tag}>"]] if f"<{tag}>" in _CLUES else []
+    for name in " ".join(_NAMING.findall(attrs)).split():
+        clues += _name_clues(name)
+    return frozenset(clues)
+
+
+class _Totals(list[float]):
+    """Running totals of a number that each block has, which give any container's total at once."""
+
+    def __init__(self, values: Iterable[float]) -> None:
+        super().__init__(itertools.accumulate(values, initial=0))
+        self.all = self[-1] + 1e-9
+
+    def within(self, box: _Box) -> float:
+        return self[box.end] - self[box.first]
+
+    def share(self, box: _Box) -> float:
+        return (self[box.end] - self[box.first]) / self.all
+
+
+class _Outline:
+    """A page's shape: its headline, where its prose lies, and the clues and containers of each block."""
+
+    def __init__(self, layout: _Layout, url: str, types: str, described: str) -> None:
+        """`types` and `described` are from JSON-LD: what kind of page this is, and the start of its text."""
+        self.described = described
+        self.blocks, self.boxes, self.root, self.meta = layout.blocks, layout.boxes, layout.page.root, layout.page.meta
+        self.texts = [block.text for block in self.blocks]
+        self.sizes = [len(text) if text.isascii() else _size(text) for text in self.texts]
+        self.links = [min(block.linked / len(block.text) * 1.05, 1) for block in self.blocks]  # spaces are not counted
+        counts = collections.Counter(self.texts)
+        self.copies = [1 if block.kind == "pre" else counts[block.text] for block in self.blocks]
+        self.headline = self._find_headline()
+        self.text = _Totals(self.sizes)
+        prose_sizes = [
+            size * (1 - link) / copies if size >= _PROSE_CHARS and link < 0.5 else 0
+            for size, link, copies in zip(self.sizes, self.links, self.copies)
+        ]
+        all_prose = _Totals(prose_sizes)
+        self.groups = [box for box in self.boxes if box.end - box.first > 1] + [self.root]
+        self.is_thread = self._looks_like_thread(all_prose, types, url or self.meta.get("og:url", ""))
+        self.is_manual = not self.is_thread and any(
+            block.kind == "pre" or (block.kind == "dt" and "(" in block.text) for block in self.blocks
+        )
+        self.clues = self._container_clues(all_prose)
+        self.prose_sizes = [size and size * _credit(clues) for size, clues in zip(prose_sizes, self.clues)]
+        self.prose = _Totals(self.prose_sizes)
+        self._place_blocks()
+        self._add_own_clues()
+
+    def _find_headline(self) -> int:
+        """The index of the heading that is most like the page's title, or -1."""
+        title = set(_first_words(self.meta.get("og:title", "")) + _first_words(self.meta.get("<title>", "")))
+
+        def likeness(index: int) -> float:
+            words = _first_words(self.texts[index])
+            return len(title.intersection(words)) / (len(words) + 2) - self.links[index] * 0.2
+
+        headings = [index for index, block in enumerate(self.blocks) if block.kind in _HEADINGS]
+        first_rank = [index for index in headings if self.blocks[index].kind == "h1"]
+        candidates = first_rank or [index for index in _watched(headings) if likeness(index) > _TITLE_LIKENESS]
+        return max(_watched(candidates), key=likeness, default=-1)
+
+    def _looks_like_thread(self, prose: _Totals, types: str, url: str) -> bool:
+        if re.search("DiscussionForum|QAPage", types) or re.search(_THREAD_URLS, url):
+            return True
+        if re.search(r"(?i)\b(?:forums?|community|boards?|issue #?\d+)\b", self.meta.get("<title>", "")[-80:]):
+            return True
+        if sum(_first_class(box.attrs) == "answer" for box in self.boxes if "answer" in box.attrs) > 1:
+            return True
+        large = [box for box in self.groups if prose.share(box) > _LARGE_SHARES["prose"]]
+        if self.headline >= 0 and self.texts[self.headline].endswith(_QUESTION_MARKS):
+            rest = min(prose.all / 3, 700)  # a question that is little but its comments is a thread too
+            if any(prose.all - prose.within(box) < rest and _is_named(box, "comments") for box in large):
+                return True
+        return any(_is_named(box, _THREAD_NAMES) for box in large)
+
+    def _container_clues(self, prose: _Totals) -> list[frozenset[str]]:
+        """For each block, the clues of all the boxes around it."""
+        inherited: dict[_Box, frozenset[str]] = {self.root: frozenset()}
+        for box in _watched(self.boxes[::-1]):
+            own, outer = _element_clues(box.tag, box.attrs[:_NAMING_CHARS]), inherited[box.parent]
+            inherited[box] = outer | self._believed(own, box, prose) if own else outer
+        return [inherited[block.box] for block in self.blocks]
+
+    def _believed(self, clues: frozenset[str], box: _Box, prose: _Totals) -> frozenset[str]:
+        """Wrappers have names like "has-sidebar", so little is read into the name of a large box."""
+        if self.is_thread and "in comments" in clues:
+            clues = clues - {"in comments"} | {"in post"}
+        is_large = prose.share(box) > _LARGE_SHARES["prose"] or self.text.share(box) > _LARGE_SHARES["text"]
+        if box.first <= self.headline < box.end:
+            return frozenset() if is_large else clues - _CLUTTER
+        if not is_large or ("in consent" in clues and box.end - box.first < min(5, len(self.blocks))):
+            return clues
+        return frozenset(["wrapped in clutter"] if self.headline >= 0 and not clues.isdisjoint(_CLUTTER) else [])
+
+    def _place_blocks(self) -> None:
+        """Find each block's smallest group and region, and how many cards there are like the one around it."""
+        kinds = {box: (box.parent.parent, box.tag, _first_class(box.attrs)) for box in self.groups}
+        repeats = collections.Counter(kinds.values())
+        places = {self.root: (self.root, self.root, 0)}
+        for box in _watched(self.boxes[::-1]):
+            _, region, cards = places[box] = places[box.parent]
+            if box in kinds:
+                is_region = box.end - box.first > 4 and self.text.within(box) >= _REGION_CHARS
+                places[box] = (box, box if is_region else region, max(cards, repeats[kinds[box]]))
+        self.group, self.region, self.cards = zip(*[places[block.box] for block in self.blocks])
+
+    def _add_own_clues(self) -> None:
+        """Add what a block's kind, its heading and the inline element that it starts in say."""
+        teasers_end = 0
+        for index, block in enumerate(_watched(self.blocks)):
+            own = [_PROSE_KINDS[block.kind]] if block.kind in _PROSE_KINDS else []
+            if block.kind in _HEADINGS:
+                heads_teasers = self.sizes[index] < 50 and not _TEASER_WORDS.isdisjoint(_first_words(block.text))
+                teasers_end = self.section(block.box).end if heads_teasers else 0
+            if index < teasers_end:
+                own.append("under related")
+            if block.run.lead and self.sizes[index] < _SHORT_CHARS:
+                own += _element_clues("", block.run.lead[:_NAMING_CHARS])
+            if own:
+                self.clues[index] = self.clues[index].union(own)
+
+    def section(self, box: _Box) -> _Box:
+        """The smallest box around a heading that holds some text as well."""
+        while box is not box.parent and (box.end - box.first < 3 or self.text.within(box) < _SECTION_CHARS):
+            box = box.parent
+        return box
+
+    def inside(self, box: _Box, value: float = 1, outside: float = 0) -> list[float]:
+        """A feature that has one value for the blocks in a box, and another for the rest."""
+        return [outside] * box.first + [value] * (box.end - box.first) + [outside] * (len(self.blocks) - box.end)
+
+
+def _size(text: str) -> int:
+    """Halfway to the length in bytes, because one character says more in most other scripts."""
+    return (len(text) + len(text.encode("utf-8", "replace"))) // 2
+
+
+def _credit(clues: frozenset[str]) -> float:
+    """How much of a block with these clues counts as prose."""
+    if not _CLUTTER.isdisjoint(clues):
+        return _PROSE_CREDITS["in clutter"]
+    return _PROSE_CREDITS["wrapped in clutter"] if "wrapped in clutter" in clues else 1
+
+
+def _first_words(text: str) -> list[str]:
+    return _normalize("NFC", text[:120]).lower().replace(":", " ").replace(",", " ").replace(".", " ").split()
+
+
+def _first_class(attrs: str) -> str:
+    """The name that the cards of one list share, without the number that tells them apart."""
+    match = _FIRST_CLASS.search(attrs)
+    return match[1].rstrip("0123456789") if match else ""
+
+
+# ======================================================================================================================
+# Scores: an outline in; how much each block looks like main content out
 # ======================================================================================================================
 
 # A block's score is the sum of its features times their weights, and a positive score keeps it. It is scored
@@ -1813,252 +2147,11 @@ in article                  0.10   -0.20
 in list                     0.45    0.46
 under related              -1.12   -0.39
 """
-# A clue counts for each block inside an element that has one of these tags, or words in its class, id or role.
-_CLUE_WORDS = {
-    "in footer": "<footer> footer contentinfo colophon foot",
-    "in header": "<header> header masthead topbar announcement",
-    "in menu": """<nav> <menu> nav navbar navigation menu submenu megamenu breadcrumb dropdown pagination pager toolbar
-        flyout drawer offcanvas navbox""",
-    "in sidebar": "<aside> aside sidebar complementary rail side secondary",
-    "in widget": "widget textwidget",
-    "in overlay": "<dialog> dialog modal popup overlay popover tooltip lightbox toast",
-    "in consent": "cookie consent gdpr onetrust ot cmplz privacy cky ccpa",
-    "in small print": "disclaimer disclosure legal copyright footnote term affiliate",
-    "in comments": "comment disqus respond reply kommentar commentlist",
-    "in reviews": "review yotpo okendo jdgm rating",
-    "in related": """related recommended recommendation popular trending similar upsell crosssell recirc outbrain
-        taboola suggested latest recent readmore more next prev previous""",
-    "in advertisement": "ad advert advertisement sponsor sponsored dfp",
-    "in promotion": "promo promotion banner cta",
-    "in signup": "newsletter subscribe subscription signup optin login register paywall donate",
-    "in form": "<form> <fieldset> form search input",
-    "in sharing": "share sharing social sharedaddy follow print like",
-    "in byline": "author byline bio meta metadata date time published timestamp dateline",
-    "in caption": "<figcaption> caption credit",
-    "in figure": "<figure> figure image img photo gallery video player media",
-    "in carousel": "carousel slider slide swiper slick",
-    "in signature": "signature",
-    "in quotation": "<blockquote> quote",
-    "in post": "post entry message answer postbody",
-    "in recipe": "recipe ingredient instruction",
-    "in main": "<main>",
-    "in article": "<article>",
-    "in list": "<ul> <ol>",
-}
-_CLUES = {word.removesuffix("s"): clue for clue, words in _CLUE_WORDS.items() for word in words.split()}
-# A short heading with one of these words gives its section the clue "under related".
-_TEASER_WORDS = frozenset(
-    """related recommended popular trending latest recent similar also more like viewed
-    ähnliche mehr weitere auch""".split()
-)
-# These can read like the text around them, so their name decides.
-_INSERTS = frozenset(("in advertisement", "in consent", "in signup", "in sharing", "in related", "in caption"))
-# Text under these clues hardly counts as prose when the page's shape is measured.
-_CLUTTER = _INSERTS.union(
-    ("in footer", "in menu", "in sidebar", "in overlay", "in small print", "in comments", "in reviews", "in signature")
-)
-_NOTES = frozenset(("in sidebar", "in small print"))  # which in a manual are part of the text
-_NOT_RUNNING_TEXT = _CLUTTER | {"in widget", "in promotion", "in form", "in byline", "in carousel", "under related"}
-_PROSE_KINDS = {
-    **dict.fromkeys(("p", "blockquote"), "is a paragraph"),
-    **dict.fromkeys((*_HEADINGS, "caption"), "is a heading"),
-    **dict.fromkeys(("li", "dt", "dd"), "is a list item"),
-    **{"pre": "is code", "grid": "is a table"},
-}
-# A host's suffix: the element that holds the text, and those inside it that do not. A selector is a
-# tag, a .class, an #id or an attribute=value.
-_SITE_SELECTORS = {
-    "wikipedia.org": (".mw-parser-output", ".reflist .references .refbegin .navbox .sidebar .hatnote .toc .ambox"),
-    "bbc.com": ("article", "data-component=links-block data-component=tags data-component=byline-block"),
-    "bbc.co.uk": ("article", "data-component=links-block data-component=topic-list data-component=byline-block"),
-    "cnn.com": (".article__content", ".related-content .source"),
-    "nytimes.com": ("name=articleBody", "#story-ad-1-wrapper"),
-    "reuters.com": ("data-testid=ArticleBody", "data-testid=promo-box"),
-    "theguardian.com": ("#maincontent", "#sign-in-gate"),
-    "washingtonpost.com": (".article-body", "data-qa=subscribe-promo"),
-    "apnews.com": (".RichTextStoryBody", ".Advertisement .PageListEnhancementGeneric"),
-    "cnbc.com": (".ArticleBody-articleBody", ".RelatedContent-relatedContent"),
-}
-_NAME_WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}|(?<![^-_])(?:ad|ot)(?![^-_])")  # short ones turn up in hashes
-_THREAD_NAMES = r"(?i)forum|thread(?![a-z])|discussion|viewtopic|phpbb|vbulletin"
-_THREAD_URLS = r"""(?x) forum | viewtopic | showthread | show_bug | /(?:threads?|discussions?|comments|questions)/
-    | /(?:issues|pull|merge_requests|ticket)/\d+/?(?:$|[?#]) | /browse/[A-Z]+-\d"""
-_BODY_NAMES = r"(?i)(?:article|entry|post|story|blog|news|markdown|main)[-_]*(?:body|content|text)|rich-?text|\bprose"
-_PROSE_CHARS = 60  # the least that a block of prose has
-_SHORT_CHARS = 200  # below which a block takes the clues of the inline element that it starts in
-_REGION_CHARS = 1500
-_MOSTLY_LINKS = 0.8
-# The share of a box's text that must be content for all of it to be running text.
-_SOLID_SHARES = {"any page": 0.8, "manual": 0.5, "list": 0.5}
-_Features = dict[str, Sequence[float]]
-
-
-def _weights(table: str, column: int = 0) -> dict[str, float]:
-    """One column of a table whose rows are a name and some numbers, two spaces or more apart."""
-    rows = (re.split(" {2,}", line) for line in table.strip().splitlines())
-    return {name: float(numbers[column]) for name, *numbers in rows}
-
-
 _FIRST_ROUND, _SECOND_ROUND = _weights(_BLOCK_WEIGHTS, 0), _weights(_BLOCK_WEIGHTS, 1)
-
-
-@functools.lru_cache(maxsize=8192)
-def _name_clues(name: str) -> tuple[str, ...]:
-    if (":" in name or "[" in name) and not name.startswith("http"):
-        return ()  # a style that applies under some condition, as in "print:hidden"
-    words = [word.lower().removesuffix("s") for word in _NAME_WORD.findall(name)]
-    return tuple([_CLUES[word] for word in words if word in _CLUES])
-
-
-@functools.lru_cache(maxsize=4096)
-def _element_clues(tag: str, attrs: str) -> frozenset[str]:
-    if tag in _HEADINGS or tag == "dt" or (tag == "section" and "class" not in attrs and "comments" not in attrs):
-        attrs = attrs.replace(" id=", " ")  # such an id only repeats the heading, whatever its subject
-    clues = [_CLUES[f"<{tag}>"]] if f"<{tag}>" in _CLUES else []
-    for name in " ".join(_NAMING.findall(attrs)).split():
-        clues += _name_clues(name)
-    return frozenset(clues)
-
-
-class _Totals(list[float]):
-    """Running totals of a number that each block has, which give any container's total at once."""
-
-    def __init__(self, values: Iterable[float]) -> None:
-        super().__init__(itertools.accumulate(values, initial=0))
-        self.all = self[-1] + 1e-9
-
-    def within(self, box: _Box) -> float:
-        return self[box.end] - self[box.first]
-
-
-class _Outline:
-    """A page's shape: its headline, where its prose lies, and the clues and containers of each block."""
-
-    def __init__(self, layout: _Layout, url: str, types: str, described: str) -> None:
-        """`types` and `described` are from JSON-LD: what kind of page this is, and the start of its text."""
-        self.described = described
-        self.blocks, self.boxes, self.root, self.meta = layout.blocks, layout.boxes, layout.page.root, layout.page.meta
-        self.texts = [block.text for block in self.blocks]
-        self.sizes = [len(text) if text.isascii() else _size(text) for text in self.texts]
-        self.links = [min(block.linked / len(block.text) * 1.05, 1) for block in self.blocks]  # spaces are not counted
-        counts = collections.Counter(self.texts)
-        self.copies = [1 if block.kind == "pre" else counts[block.text] for block in self.blocks]
-        self.headline = self._find_headline()
-        self.text = _Totals(self.sizes)
-        prose_sizes = [
-            size * (1 - link) / copies if size >= _PROSE_CHARS and link < 0.5 else 0
-            for size, link, copies in zip(self.sizes, self.links, self.copies)
-        ]
-        all_prose = _Totals(prose_sizes)
-        self.groups = [box for box in self.boxes if box.end - box.first > 1] + [self.root]
-        self.is_thread = self._looks_like_thread(all_prose, types, url or self.meta.get("og:url", ""))
-        self.is_manual = not self.is_thread and any(
-            block.kind == "pre" or (block.kind == "dt" and "(" in block.text) for block in self.blocks
-        )
-        self.clues = self._container_clues(all_prose)
-        self.prose_sizes = [size and size * _credit(clues) for size, clues in zip(prose_sizes, self.clues)]
-        self.prose = _Totals(self.prose_sizes)
-        self._place_blocks()
-        self._add_own_clues()
-
-    def _find_headline(self) -> int:
-        title = set(_first_words(self.meta.get("og:title", "")) + _first_words(self.meta.get("<title>", "")))
-
-        def likeness(index: int) -> float:
-            words = _first_words(self.texts[index])
-            return len(title.intersection(words)) / (len(words) + 2) - self.links[index] * 0.2
-
-        headings = [index for index, block in enumerate(self.blocks) if block.kind in _HEADINGS]
-        first_rank = [index for index in headings if self.blocks[index].kind == "h1"]
-        candidates = first_rank or [index for index in _watched(headings) if likeness(index) > 0.4]
-        return max(_watched(candidates), key=likeness, default=-1)
-
-    def _looks_like_thread(self, prose: _Totals, types: str, url: str) -> bool:
-        if re.search("DiscussionForum|QAPage", types) or re.search(_THREAD_URLS, url):
-            return True
-        if re.search(r"(?i)\b(?:forums?|community|boards?|issue #?\d+)\b", self.meta.get("<title>", "")[-80:]):
-            return True
-        if sum(_first_class(box.attrs) == "answer" for box in self.boxes if "answer" in box.attrs) > 1:
-            return True
-        large = [box for box in self.groups if prose.within(box) > prose.all / 2]
-        if self.headline >= 0 and self.texts[self.headline].endswith(("?", "？")):
-            rest = min(prose.all / 3, 700)  # a question that is little but its comments is a thread too
-            if any(prose.all - prose.within(box) < rest and _is_named(box, "comments") for box in large):
-                return True
-        return any(_is_named(box, _THREAD_NAMES) for box in large)
-
-    def _container_clues(self, prose: _Totals) -> list[frozenset[str]]:
-        inherited: dict[_Box, frozenset[str]] = {self.root: frozenset()}
-        for box in _watched(self.boxes[::-1]):
-            own, outer = _element_clues(box.tag, box.attrs[:_NAMING_CHARS]), inherited[box.parent]
-            inherited[box] = outer | self._believed(own, box, prose) if own else outer
-        return [inherited[block.box] for block in self.blocks]
-
-    def _believed(self, clues: frozenset[str], box: _Box, prose: _Totals) -> frozenset[str]:
-        """Wrappers have names like "has-sidebar", so little is read into the name of a large box."""
-        if self.is_thread and "in comments" in clues:
-            clues = clues - {"in comments"} | {"in post"}
-        is_large = prose.within(box) > prose.all * 0.5 or self.text.within(box) > self.text.all * 0.6
-        if box.first <= self.headline < box.end:
-            return frozenset() if is_large else clues - _CLUTTER
-        if not is_large or ("in consent" in clues and box.end - box.first < min(5, len(self.blocks))):
-            return clues
-        return frozenset(["wrapped in clutter"] if self.headline >= 0 and not clues.isdisjoint(_CLUTTER) else [])
-
-    def _place_blocks(self) -> None:
-        """Find each block's smallest group and region, and how many cards there are like the one around it."""
-        kinds = {box: (box.parent.parent, box.tag, _first_class(box.attrs)) for box in self.groups}
-        repeats = collections.Counter(kinds.values())
-        places = {self.root: (self.root, self.root, 0)}
-        for box in _watched(self.boxes[::-1]):
-            _, region, cards = places[box] = places[box.parent]
-            if box in kinds:
-                is_region = box.end - box.first > 4 and self.text.within(box) >= _REGION_CHARS
-                places[box] = (box, box if is_region else region, max(cards, repeats[kinds[box]]))
-        self.group, self.region, self.cards = zip(*[places[block.box] for block in self.blocks])
-
-    def _add_own_clues(self) -> None:
-        teasers_end = 0
-        for index, block in enumerate(_watched(self.blocks)):
-            own = [_PROSE_KINDS[block.kind]] if block.kind in _PROSE_KINDS else []
-            if block.kind in _HEADINGS:
-                heads_teasers = self.sizes[index] < 50 and not _TEASER_WORDS.isdisjoint(_first_words(block.text))
-                teasers_end = self.section(block.box).end if heads_teasers else 0
-            if index < teasers_end:
-                own.append("under related")
-            if block.run.lead and self.sizes[index] < _SHORT_CHARS:
-                own += _element_clues("", block.run.lead[:_NAMING_CHARS])
-            if own:
-                self.clues[index] = self.clues[index].union(own)
-
-    def section(self, box: _Box) -> _Box:
-        """The smallest box around a heading that holds some text as well."""
-        while box is not box.parent and (box.end - box.first < 3 or self.text.within(box) < 300):
-            box = box.parent
-        return box
-
-    def inside(self, box: _Box, value: float = 1, outside: float = 0) -> list[float]:
-        """A feature that has one value for the blocks in a box, and another for the rest."""
-        return [outside] * box.first + [value] * (box.end - box.first) + [outside] * (len(self.blocks) - box.end)
-
-
-def _size(text: str) -> int:
-    """Halfway to the length in bytes, because one character says more in most other scripts."""
-    return (len(text) + len(text.encode("utf-8", "replace"))) // 2
-
-
-def _credit(clues: frozenset[str]) -> float:
-    if not _CLUTTER.isdisjoint(clues):
-        return 0.1
-    return 0.25 if "wrapped in clutter" in clues else 1
-
-
-def _first_words(text: str) -> list[str]:
-    return _normalize("NFC", text[:120]).lower().replace(":", " ").replace(",", " ").replace(".", " ").split()
-
-
-def _first_class(attrs: str) -> str:
-    return attrs.partition("class=")[2][1:80].partition(" ")[0].partition('"')[0].partition("'")[0].rstrip("0123456789")
+_BODY_NAMES = r"(?i)(?:article|entry|post|story|blog|news|markdown|main)[-_]*(?:body|content|text)|rich-?text|\bprose"
+_BODY_SHARE = 0.15  # of the prose, that a box needs to be taken for the body of the page
+_TEASER_SHARE = 0.4  # of the prose, below which an <article> may be a teaser
+_CORE_SHARE = 0.6  # of the expected content, that the core of the page holds
 
 
 def _text_features(outline: _Outline) -> _Features:
@@ -2091,7 +2184,7 @@ def _place_features(outline: _Outline) -> _Features:
     total = prose.all + 1
     among_siblings = _totals_by(outline.group, outline.prose_sizes)
     around_headline = [box for box in outline.boxes if box.first <= headline < box.end]
-    near = next((box for box in around_headline if prose.within(box) >= 0.15 * total), outline.root)
+    near = next((box for box in around_headline if prose.within(box) >= _BODY_SHARE * total), outline.root)
     own_article = next((box for box in around_headline if box.tag == "article"), outline.root)
     own_share = 0 if outline.is_thread else prose.within(own_article) / total
     mains = [box for box in outline.boxes if box.tag == "main"] or [outline.root]
@@ -2119,7 +2212,7 @@ def _outside_named_body(outline: _Outline) -> list[float]:
     """Where boxes have names like "article-body", the share of the prose that they hold, for the other blocks."""
     inside, total = [False] * len(outline.blocks), outline.prose.all + 1
     for box in reversed(outline.boxes):
-        if not inside[box.first] and outline.prose.within(box) > 0.15 * total and _is_named(box, _BODY_NAMES):
+        if not inside[box.first] and outline.prose.within(box) > _BODY_SHARE * total and _is_named(box, _BODY_NAMES):
             inside[box.first : box.end] = [True] * (box.end - box.first)
     share = sum(itertools.compress(outline.prose_sizes, inside)) / total
     return [0 if flag else share for flag in inside]
@@ -2131,7 +2224,7 @@ def _in_other_articles(outline: _Outline) -> list[float]:
     articles = [box for box in reversed(outline.boxes) if box.tag == "article" and not outline.is_thread]
     for box in articles:
         is_other = not (inside[box.first] or box.first <= outline.headline < box.end)
-        if is_other and prose.within(box) < 0.4 * prose.all:
+        if is_other and prose.share(box) < _TEASER_SHARE:
             inside[box.first : box.end] = [True] * (box.end - box.first)
     own_prose = min((prose.all - sum(itertools.compress(outline.prose_sizes, inside))) / _REGION_CHARS, 1)
     return [own_prose * flag for flag in inside]
@@ -2149,8 +2242,8 @@ def _context_features(outline: _Outline, scores: list[float]) -> _Features:
     chances = [0.5 + math.tanh(score / 2) / 2 for score in scores]
     masses = list(map(operator.mul, chances, outline.sizes))  # the characters expected to be content
     content, text, best_chance = _Totals(masses), outline.text, max(chances)
-    shares = [(content.within(box) / content.all, box) for box in outline.groups]
-    core = next((box for share, box in shares if share > 0.6), outline.root)
+    shares = [(content.share(box), box) for box in outline.groups]
+    core = next((box for share, box in shares if share > _CORE_SHARE), outline.root)
     fits = [(2 * share * content.all / (content.all + text.within(box)), box) for share, box in shares]
     best_fit, best = max(fits, key=operator.itemgetter(0))
     looks = [(block.kind, block.box.attrs[:40], block.box.parent.attrs[:40]) for block in outline.blocks]
@@ -2164,7 +2257,7 @@ def _context_features(outline: _Outline, scores: list[float]) -> _Features:
         "previous score": [0, *chances[:-1]],
         "next score": following,
         "heads content": [chance * (b.kind in _HEADINGS) for chance, b in zip(following, outline.blocks)],
-        "content in region": [(abs(content.within(box)) / content.all) ** 0.5 for box in outline.region],
+        "content in region": [abs(content.share(box)) ** 0.5 for box in outline.region],
         "outside the core": outline.inside(core, 0, content.within(core) / text.within(core)),
         "inside the best box": outline.inside(best, best_fit),
         "near the content's end": [1 / (21 - 20 * so_far / content.all) for so_far in content[1:]],
@@ -2192,6 +2285,34 @@ def _block_scores(outline: _Outline) -> list[float]:
     first_scores = _score(features, outline.clues, _FIRST_ROUND)
     features.update(_context_features(outline, first_scores))
     return _score(features, outline.clues, _SECOND_ROUND)
+
+
+# ======================================================================================================================
+# Main content: scores in; the blocks to keep, after two rules and any selectors for the site, out
+# ======================================================================================================================
+
+_NOTES = frozenset(("in sidebar", "in small print"))  # which in a manual are part of the text
+_MOSTLY_LINKS = 0.8
+# The share of a box's text that must be content for all of it to be running text.
+_SOLID_SHARES = {"any page": 0.8, "manual": 0.5, "list": 0.5}
+_CODE_REACH = 3  # blocks between code and the content that it belongs to
+_INSERTS_SHARE = 0.2  # of the content; if inserts are more, their name is the page's subject
+_REPEAT_CHARS = 100  # shorter blocks, such as "Yes", repeat for good reasons
+_SELECTED_SHARE = 0.6  # of the content that a site's selectors must find, or they are out of date
+# A host's suffix: the element that holds the text, and those inside it that do not. A selector is a
+# tag, a .class, an #id or an attribute=value.
+_SITE_SELECTORS = {
+    "wikipedia.org": (".mw-parser-output", ".reflist .references .refbegin .navbox .sidebar .hatnote .toc .ambox"),
+    "bbc.com": ("article", "data-component=links-block data-component=tags data-component=byline-block"),
+    "bbc.co.uk": ("article", "data-component=links-block data-component=topic-list data-component=byline-block"),
+    "cnn.com": (".article__content", ".related-content .source"),
+    "nytimes.com": ("name=articleBody", "#story-ad-1-wrapper"),
+    "reuters.com": ("data-testid=ArticleBody", "data-testid=promo-box"),
+    "theguardian.com": ("#maincontent", "#sign-in-gate"),
+    "washingtonpost.com": (".article-body", "data-qa=subscribe-promo"),
+    "apnews.com": (".RichTextStoryBody", ".Advertisement .PageListEnhancementGeneric"),
+    "cnbc.com": (".ArticleBody-articleBody", ".RelatedContent-relatedContent"),
+}
 
 
 def _solid_boxes(outline: _Outline, kept: _Totals) -> dict[_Box, _Box | None]:
@@ -2222,7 +2343,7 @@ def _is_running_text(outline: _Outline, index: int, last: int, around: _Box | No
     if against and not (outline.is_manual and against <= _NOTES and block.kind in ("p", "pre")):
         return False
     if block.kind == "pre":
-        return bool(around) or kept[max(index - 3, 0)] < kept[min(index + 3, len(outline.blocks))]
+        return bool(around) or kept[max(index - _CODE_REACH, 0)] < kept[min(index + _CODE_REACH, len(outline.blocks))]
     if not around or block.kind not in _PROSE_KINDS:
         return False
     items = block.box.parent.parent if block.kind == "p" else block.box.parent
@@ -2257,22 +2378,22 @@ def _drop_intruders(outline: _Outline, keep: list[bool]) -> None:
     kept = [index for index, is_kept in enumerate(keep) if is_kept]
     inserts = [i for i in kept if not (_INSERTS.isdisjoint(outline.clues[i]) or "in quotation" in outline.clues[i])]
     size = outline.sizes.__getitem__
-    if sum(map(size, inserts)) <= max(0.2 * sum(map(size, kept)), _SHORT_CHARS):  # or the name is the page's subject
+    if sum(map(size, inserts)) <= max(_INSERTS_SHARE * sum(map(size, kept)), _SHORT_CHARS):
         for index in inserts:
             keep[index] = outline.blocks[index].kind == "pre"
     heading, seen = "", set()
     for index in kept:
         if outline.blocks[index].kind in _HEADINGS or outline.blocks[index].kind == "dt":
             heading = "" if outline.is_thread else outline.texts[index]
-        elif outline.copies[index] > 1 and outline.sizes[index] > 100 and keep[index]:
+        elif outline.copies[index] > 1 and outline.sizes[index] > _REPEAT_CHARS and keep[index]:
             keep[index] = (heading, outline.texts[index]) not in seen
             seen.add((heading, outline.texts[index]))
 
 
-def _matches(box: _Box, wanted: str) -> bool:
+def _is_selected(box: _Box, selectors: str) -> bool:
     attrs = _attributes(box.attrs)
     names = {box.tag, f"#{attrs.get('id')}", *(f"{name}={value}" for name, value in attrs.items())}
-    return not names.union(f".{name}" for name in _classes(box.attrs)).isdisjoint(wanted.split())
+    return not names.union(f".{name}" for name in _classes(box.attrs)).isdisjoint(selectors.split())
 
 
 def _follow_selectors(outline: _Outline, keep: list[bool], wanted: str, unwanted: str) -> list[bool]:
@@ -2281,18 +2402,21 @@ def _follow_selectors(outline: _Outline, keep: list[bool], wanted: str, unwanted
     for box in _watched(outline.boxes[::-1]):
         if box.parent in inside:
             inside.add(box)
-            if box.parent in excluded or _matches(box, unwanted):
+            if box.parent in excluded or _is_selected(box, unwanted):
                 excluded.add(box)
-        elif _matches(box, wanted):
+        elif _is_selected(box, wanted):
             inside.add(box)
     kept_sizes = list(map(operator.mul, keep, outline.sizes))
-    if sum(size for size, block in zip(kept_sizes, outline.blocks) if block.box in inside) <= 0.6 * sum(kept_sizes):
+    found = sum(size for size, block in zip(kept_sizes, outline.blocks) if block.box in inside)
+    if found <= _SELECTED_SHARE * sum(kept_sizes):
         return keep
     chosen = []
     for index, block in enumerate(outline.blocks):
         is_plain = outline.links[index] < _MOSTLY_LINKS and outline.clues[index].isdisjoint(_NOT_RUNNING_TEXT)
-        is_selected = block.box in inside and block.box not in excluded
-        chosen.append((keep[index] or is_plain) if is_selected else (keep[index] and index == outline.headline))
+        if block.box in inside and block.box not in excluded:
+            chosen.append(keep[index] or is_plain)
+        else:
+            chosen.append(keep[index] and index == outline.headline)
     return chosen
 
 
@@ -2406,7 +2530,10 @@ _Node = dict[str, Any]
 
 
 def _listed(value: object) -> list[Any]:
-    return value[:_MAX_NODES] if isinstance(value, list) else [value] if value else []
+    """JSON-LD gives one value or a list of them, as it pleases."""
+    if isinstance(value, list):
+        return value[:_MAX_NODES]
+    return [value] if value else []
 
 
 def _nodes_in(node: _Node, key: str) -> list[_Node]:
@@ -2432,7 +2559,12 @@ def _json_ld_nodes(scripts: list[str]) -> list[_Node]:
     return nodes[:_MAX_NODES]
 
 
+def _types(nodes: list[_Node]) -> str:
+    return " ".join(str(node.get("@type")) for node in nodes)
+
+
 def _own_texts(nodes: list[_Node], *keys: str) -> list[str]:
+    """The strings under these keys that are about the page itself."""
     having = [(node, key) for key in keys for node in nodes if isinstance(node.get(key), str)]
     return [node[key] for node, key in having if not re.search(_OTHERS_TYPES, str(node.get("@type")))]
 
@@ -2606,6 +2738,7 @@ def _fenced(block: _Block) -> str:
 
 
 def _ordinal(item: _Box) -> int:
+    """The number that a list shows for an item, also if it counts down."""
     attrs = item.parent.attrs[:200]
     if "reversed" not in attrs or "reversed" not in _attributes(attrs) or "value" in item.attrs:
         return item.number
@@ -2631,16 +2764,13 @@ class _Writer:
 
     def write(self, block: _Block) -> None:
         around = self._frame(block.box)
-        if not self.labels:
-            self._append(self._block_text(block), around, block.kind == "pre")
-            return
-        labelled = [box for box in around if box in self.labels]
+        labelled = list(filter(self.labels.__contains__, around))
         for box in labelled:
             if box not in self.labelled:
                 label = f"**{self.labels[box]}**" if self.style.markdown else self.labels[box]
                 self._append(label, ())
                 self.labelled[box] = (self.length - len(self.pieces[-1]), 0)
-        frame = tuple(box for box in around if box not in self.labels)
+        frame = tuple(box for box in around if box not in labelled) if labelled else around
         self._append(self._block_text(block), frame, block.kind == "pre")
         for box in labelled:
             self.labelled[box] = (self.labelled[box][0], self.length)
@@ -2678,6 +2808,7 @@ class _Writer:
         return "\n>\n" if goes_on_quoting and self.style.markdown else "\n\n"
 
     def _indent(self, text: str, frame: tuple[_Box, ...], is_code: bool) -> str:
+        """A block with the bullets, numbers and marks of quotation of the boxes around it."""
         first = rest = ""
         for box in frame:
             if box.tag == "blockquote":
@@ -2750,18 +2881,13 @@ def _written(blocks: Sequence[_Block], style: _Style, base_url: str, labels: Map
 
 
 # ======================================================================================================================
-# Documents: a body in; its content, side matter, title and dates, or the reason why it has none, out
+# Walls: blocks in; an error if the site sent a notice or a redirect in place of the page out
 # ======================================================================================================================
 
-_SIGNATURES = {
-    rb"\s{0,100}%PDF-": "PDF",
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP": "image",
-    rb"PK\x03\x04|\x1f\x8b": "compressed file",
-    rb"From: .{0,3}Saved by|(?:[A-Z][\w-]+: [^\n]*\n){0,5}MIME-Version: 1\.0\r?\n|bplist00": "web archive",
-}
+_BOT_WALL = "a bot wall stands before the page"
 # Why a page is not the page: what its whole title or headline says, and what its few words say.
 _WALLS = {
-    "a bot wall stands before the page": (
+    _BOT_WALL: (
         r"""just\ a\ moment | one\ moment,\ please | attention\ required | are\ you\ a\ (?:robot|human) | captcha
         | robot\ (?:or\ human|check) | pardon\ our\ interruption | security\ check(?:point)? | ddos-guard | oh\ noes
         | (?:human|bot)\ verification | verify(?:ing)?\ (?:that\ )?you\ are\ (?:a\ )?human | checking\ your\ browser
@@ -2801,15 +2927,14 @@ _WALLS = {
 _WALL_CHARS = 1500  # of content; a page with more is about such things, and not one of them
 _NOTICE_CHARS = 500  # the same, for a page that only its words give away
 _WALL_NAMES = r"challenge-(?:form|running|stage)|px-captcha"  # of a box, whatever the language of its text
-_SHELL_TEXT = (
-    r"(?i)^\W*(?:loading|please wait|one moment|redirecting|you (?:are being|will be) redirected)\W*$"
-    r"|^redirecting (?:you|to)\b|(?:enable|turn on|requires?|needs?|without) javascript"
-    r"|javascript (?:is |must be |seems to be )?(?:required|disabled|enabled|not available|turned off)"
-)
-_ALL_CONTENT = "text/html; charset=utf-8; profile=posts"  # our own type, for a thread that has nothing to leave out
-_TOO_LITTLE = 250  # characters of content, below which other sources are tried
-_MOSTLY_GARBLED = 0.25
-_NO_SIDE_MATTER = frozenset(("in consent", "in advertisement", "in sharing", "in a label"))
+_SHELL_TEXT = r"""(?xi)
+      ^\W* (?: loading | please[ ]wait | one[ ]moment | redirecting | you[ ](?:are[ ]being|will[ ]be)[ ]redirected ) \W*$
+    | ^redirecting[ ](?:you|to)\b
+    | (?: enable | turn[ ]on | requires? | needs? | without ) [ ]javascript
+    | javascript[ ] (?: is[ ] | must[ ]be[ ] | seems[ ]to[ ]be[ ] )?
+      (?: required | disabled | enabled | not[ ]available | turned[ ]off )
+"""
+_STUB_CHARS = 250  # of text beside a notice or a redirect
 
 
 class _WallError(UnreadableError):
@@ -2822,29 +2947,54 @@ class _RefreshError(UnreadableError):
         self.target = target
 
 
-def _check_media_type(content_type: str) -> str:
-    media_type = content_type.partition(";")[0].strip().lower()
-    if "/" not in media_type or media_type.endswith(("octet-stream", "/unknown")):
-        return ""  # the body decides
-    if media_type in ("multipart/related", "message/rfc822"):
-        raise UnreadableError("web archive not read")
-    if not re.search(r"^text/|^application/(?:\S*\+|x-)?(?:json|xml|javascript|yaml|toml|sh)\b", media_type):
-        kind = "PDF" if "pdf" in media_type else "image" if media_type.startswith("image/") else "file"
-        raise UnreadableError(f"{kind} not read ({media_type[:80]})")
-    return media_type
+def _is_all_it_says(notice: str, content: list[_Block]) -> bool:
+    """Whether a notice is in the content, with little else beside its paragraph."""
+    others = [block for block in content if notice not in block.text.replace("’", "'")]
+    return len(others) < len(content) and _length(others) < _STUB_CHARS
 
 
-def _is_html(media_type: str, opening: str) -> bool:
-    """By its type, or if that does not say, by how it opens. XML is text unless its root is <html>."""
-    root = re.search(r"<([A-Za-z][\w:]*)", re.sub(r"(?s)<!--.*?(?:-->|$)", "", opening))
-    root_tag = root[1].lower() if root else ""
-    if "html" in media_type:
-        return True
-    if "xml" in media_type or (
-        not media_type and (opening.lstrip().startswith("<?xml") or root_tag in ("rss", "feed"))
-    ):
-        return root_tag == "html"
-    return not media_type and bool(re.search(r"(?im)\A\s*<[a-z!?]|^\s*<(?:!doctype html|html|body)\b", opening))
+def _check_for_a_wall(layout: _Layout, content: list[_Block]) -> None:
+    """A wall is short, and says what it is. A page that is about walls is longer."""
+    if (length := _length(content)) > _WALL_CHARS:
+        return
+    titles = re.split(r" [-|–—·:]+ ", layout.page.meta.get("<title>", "")[:_SHORT_CHARS])
+    titles += [block.text[:_SHORT_CHARS] for block in layout.blocks if block.kind == "h1"][:1]
+    is_bare = _length(layout.blocks) < _NOTICE_CHARS
+    text = " ".join(block.text for block in (layout.blocks if is_bare else content)).replace("’", "'")
+    for reason, (title_pattern, text_pattern) in _WALLS.items():
+        is_titled = any(re.fullmatch(rf"\W*(?:{title_pattern})\W*", title, re.I | re.X) for title in titles)
+        notice = re.search(text_pattern, text, re.I | re.X)
+        if is_titled and notice:
+            raise _WallError(reason)
+        if length < _NOTICE_CHARS and (is_titled or (notice and _is_all_it_says(notice[0], content))):
+            raise _WallError(reason)
+    if is_bare and any(_is_named(box, _WALL_NAMES) for box in _watched(layout.boxes)):
+        raise _WallError(_BOT_WALL)
+
+
+def _check_for_a_refresh(layout: _Layout, url: str) -> None:
+    refresh = _refresh_target(layout.page.meta.get("<refresh>", ""))
+    if refresh and _length(layout.blocks) < _STUB_CHARS and (target := _link_target(url, refresh)) not in ("", url):
+        raise _RefreshError(target)
+
+
+def _only_waits(content: list[_Block]) -> bool:
+    """Whether all that some content says is that it waits for a script."""
+    if (length := _length(content)) >= _STUB_CHARS:
+        return False
+    return _length(block for block in content if re.search(_SHELL_TEXT, block.text)) > length / 2
+
+
+# ======================================================================================================================
+# Documents: a body in; its content, side matter, title and dates, or the reason why it has none, out
+# ======================================================================================================================
+
+_ALL_CONTENT = "text/html; charset=utf-8; profile=posts"  # our own type, for a thread that has nothing to leave out
+_TOO_LITTLE = 250  # characters of content, below which other sources are tried
+_HIDDEN_FACTOR = 8  # times as much hidden text as content, from which a page is read with that too
+_PRICE_REACH = {"product": 25, "any page": 4}  # blocks from the headline
+_MAX_FRAME_PARTS = 20
+_NO_SIDE_MATTER = frozenset(("in consent", "in advertisement", "in sharing", "in a label"))
 
 
 class _Reading(NamedTuple):
@@ -2859,54 +3009,20 @@ class _Reading(NamedTuple):
         return list(itertools.compress(self.layout.blocks, self.keep))
 
 
-def _length(blocks: Iterable[_Block]) -> int:
-    return sum(len(block.text) for block in blocks)
-
-
 def _blocks_in(html: str) -> list[_Block]:
     return _layout(_parse_page(html)).blocks
 
 
-def _check_is_the_page(reading: _Reading, url: str) -> None:
-    """Refuse a wall, and follow a refresh. Both are short; a page that is about them is not."""
-    layout, content = reading.layout, reading.content
-    if (length := _length(content)) > _WALL_CHARS:
-        return
-    meta = layout.page.meta
-    titles = re.split(r" [-|–—·:]+ ", meta.get("<title>", "")[:200])
-    titles += [block.text[:200] for block in layout.blocks if block.kind == "h1"][:1]
-    all_length = _length(layout.blocks)
-    text = " ".join(block.text for block in (layout.blocks if all_length < _NOTICE_CHARS else content))
-    for reason, (title_pattern, text_pattern) in _WALLS.items():
-        is_titled = any(re.fullmatch(rf"\W*(?:{title_pattern})\W*", title, re.I | re.X) for title in titles)
-        is_worded = re.search(text_pattern, text.replace("’", "'"), re.I | re.X)
-        if (is_titled and is_worded) or (length < _NOTICE_CHARS and (is_titled or _is_all_it_says(is_worded, content))):
-            raise _WallError(reason)
-    if all_length < _NOTICE_CHARS and any(_is_named(box, _WALL_NAMES) for box in _watched(layout.boxes)):
-        raise _WallError(next(iter(_WALLS)))
-    refresh = _refresh_target(meta.get("<refresh>", ""))
-    if refresh and all_length < _TOO_LITTLE and (target := _link_target(url, refresh)) not in ("", url):
-        raise _RefreshError(target)
-
-
-def _is_all_it_says(notice: re.Match[str] | None, content: list[_Block]) -> bool:
-    """Whether a notice is in the content, with little else beside its paragraph."""
-    others = [block for block in content if notice and notice[0] not in block.text.replace("’", "'")]
-    return bool(notice) and len(others) < len(content) and _length(others) < _TOO_LITTLE
-
-
 def _judged(page: _Parsed, nodes: list[_Node], url: str, reveal: bool) -> _Reading:
+    """The page laid out, with its hidden text if that is to be revealed, and its main content chosen."""
     layout = _layout(page, reveal)
     if not layout.blocks:
         return _Reading(layout, None, [])
     described = " ".join(_own_texts(nodes, "articleBody", "text", "description"))[:10_000]
-    outline = _Outline(layout, url, " ".join(str(node.get("@type")) for node in nodes), described)
+    outline = _Outline(layout, url, _types(nodes), described)
     reading = _Reading(layout, outline, _main_content(outline, url))
-    content = reading.content
-    if _length(content) < _TOO_LITTLE and (reveal or "<script>" in page.meta or "<refresh>" in page.meta):
-        notices = [block for block in content if re.search(_SHELL_TEXT, block.text)]
-        if _length(notices) > _length(content) / 2:  # all that it says is that it waits for a script
-            return reading._replace(keep=[False] * len(layout.blocks))
+    if (reveal or "<script>" in page.meta or "<refresh>" in page.meta) and _only_waits(reading.content):
+        return reading._replace(keep=[False] * len(layout.blocks))
     return reading
 
 
@@ -2917,7 +3033,7 @@ def _best_reading(page: _Parsed, nodes: list[_Node], url: str) -> _Reading:
         return shown
     written = sum(len(piece.strip()) for run in _watched(page.runs) for piece in run.pieces)
     hidden, length = written - _length(shown.layout.blocks), _length(shown.content)
-    if hidden > max(8 * length, _SHORT_CHARS if length else 0):
+    if hidden > max(_HIDDEN_FACTOR * length, _SHORT_CHARS if length else 0):
         revealed = _judged(page, nodes, url, reveal=True)
         if _length(revealed.content) > length:
             return revealed
@@ -2928,12 +3044,14 @@ def _best_reading(page: _Parsed, nodes: list[_Node], url: str) -> _Reading:
 def _keep_product_basics(reading: _Reading, nodes: list[_Node]) -> None:
     """A product's name and the price under it are content, though they look like nothing."""
     outline, meta = reading.outline, reading.layout.page.meta
-    sells = "product" in meta.get("og:type", "") or any("Product" in str(node.get("@type")) for node in nodes)
     if not outline or outline.headline < 0:
         return
-    for index in range(outline.headline + 1, min(outline.headline + (25 if sells else 4), len(outline.blocks))):
-        is_price = len(outline.texts[index]) < _PROSE_CHARS and re.search(_MONEY, outline.texts[index])
-        is_named = _is_named(outline.blocks[index].box, "(?i)price") or "rice" in outline.blocks[index].run.lead
+    sells = "product" in meta.get("og:type", "") or "Product" in _types(nodes)
+    reach = _PRICE_REACH["product" if sells else "any page"]
+    for index in range(outline.headline + 1, min(outline.headline + reach, len(outline.blocks))):
+        block = outline.blocks[index]
+        is_price = len(block.text) < _PROSE_CHARS and re.search(_MONEY, block.text)
+        is_named = _is_named(block.box, "(?i)price") or "price" in block.run.lead.lower()
         if is_price and (sells or is_named) and outline.clues[index].isdisjoint(_CLUTTER):
             reading.keep[index] = sells = True
             break
@@ -2947,7 +3065,8 @@ def _read_html(html: str, url: str, is_all_content: bool = False) -> tuple[_Read
     if is_all_content:
         reading.keep[:] = [True] * len(reading.keep)
     else:
-        _check_is_the_page(reading, url.partition("#")[0])
+        _check_for_a_wall(reading.layout, reading.content)
+        _check_for_a_refresh(reading.layout, url.partition("#")[0])
     _keep_product_basics(reading, nodes)
     if reading.outline and (reading.outline.is_thread or is_all_content):
         _label_posts(reading.layout, reading.outline, reading.keep)
@@ -2963,7 +3082,7 @@ def _stated_content(content: list[_Block], page: _Parsed, nodes: list[_Node]) ->
     """What JSON-LD or the description must add: a product's price, a recipe, or all that there is to read."""
     length, text = _length(content), "\n".join([block.text for block in content])
     facts = _facts(nodes, _recipe_facts) if length < _WALL_CHARS else []
-    if any("Product" in str(node.get("@type")) for node in nodes) and not re.search(_MONEY, text):
+    if "Product" in _types(nodes) and not re.search(_MONEY, text):
         facts += _facts(nodes, _product_facts)[:1]
     if length < _TOO_LITTLE:
         facts += _facts(nodes, _question_facts)
@@ -3004,7 +3123,7 @@ def _side_stretches(outline: _Outline, keep: list[bool]) -> Iterator[tuple[int, 
         if stretch and (keep[index] or index in ends):
             yield index, stretch
             stretch = []
-        is_new = outline.sizes[index] < 100 or block.text not in seen
+        is_new = outline.sizes[index] < _REPEAT_CHARS or block.text not in seen
         if not keep[index] and is_new and outline.clues[index].isdisjoint(_NO_SIDE_MATTER):
             stretch.append(block)
             seen.add(block.text)
@@ -3022,7 +3141,7 @@ def _side_matter(reading: _Reading, nodes: list[_Node], content: str) -> Iterato
         for blocks in map(_blocks_in, _facts(nodes, reader)):
             if reader is _recipe_facts or not _is_among(blocks, content):  # a list in one piece is worth having twice
                 yield len(layout.blocks), blocks
-    frame = "</div><div>".join(source for source in layout.page.frame[:20] if len(source) < _PIECE_CHARS)
+    frame = "</div><div>".join(source for source in layout.page.frame[:_MAX_FRAME_PARTS] if len(source) < _PIECE_CHARS)
     yield len(layout.blocks), [block for block in _blocks_in(frame) if _is_informative(block)]
 
 
@@ -3046,30 +3165,8 @@ def _html_document(reading: _Reading, nodes: list[_Node], url: str, style: _Styl
     return _Document(url, _title(layout), *_dates(layout, reading.outline, nodes), text)
 
 
-def _decoded(body: bytes, content_type: str) -> tuple[str, str, bool]:
-    """A body's text, its codec and whether it is HTML, or an UnreadableError that says what it is instead."""
-    media_type = _check_media_type(content_type)
-    for signature, kind in _SIGNATURES.items():
-        if re.match(signature, body[:2000], re.S):
-            raise UnreadableError(f"{kind} not read")
-    text, codec = _decode(body, content_type, is_text=bool(media_type) and "html" not in media_type)
-    opening = text[:2000]
-    if len(re.findall(r"[\0-\x08\x0e-\x1a]", opening)) > len(opening) / 20:
-        raise UnreadableError("binary data, or UTF-16 with no byte-order mark, not read")
-    if not text or text.isspace():
-        raise UnreadableError("the page is empty")
-    return text, codec, _is_html(media_type, opening)
-
-
-def _check_encoding(content: str, codec: str, url: str) -> None:
-    if garbled := content.count("\ufffd"):
-        cause = f"is not in the encoding {codec}; its charset is wrong or undeclared"
-        if garbled > _MOSTLY_GARBLED * len(content):
-            raise UnreadableError(f"the text {cause}")
-        _log("warning", "some of the text of %s %s", _public_url(url) or "the page", cause)
-
-
 def _document(body: bytes, content_type: str, url: str, style: _Style) -> _Document:
+    """A page or a file, read. Text that is not HTML passes through."""
     text, codec, is_html = _decoded(body, content_type)
     if is_html:
         document = _html_document(*_read_html(text, url, content_type == _ALL_CONTENT), url, style)
@@ -3670,8 +3767,8 @@ def _form_features(passages: list[_Passage], question: _Question, matches: Seque
         "is a whole list": [passage.kind == "list" for passage in passages],
         "is code": [passage.kind.endswith("code") for passage in passages],
         "short lines": [min(text.count("\n") * 20 / len(text), 1) for text in texts],
-        "ends in a question": [text[-1] in "?？" for text in texts],
-        "follows a question": [False, *(text[-1] in "?？" for text in texts[:-1])],
+        "ends in a question": [text.endswith(_QUESTION_MARKS) for text in texts],
+        "follows a question": [False, *(text.endswith(_QUESTION_MARKS) for text in texts[:-1])],
         "has a number": _found_in(texts, r"\d"),
     }
     gives = [0.0] * len(texts)
@@ -4194,7 +4291,7 @@ def _subject_words(text: str, vague: frozenset[str] = _VAGUE_WORDS) -> int:
 
 
 def _asks(sentence: str) -> bool:
-    return sentence.endswith(("?", "？", "؟")) or bool(re.match(_ORDER, sentence))
+    return sentence.endswith(_QUESTION_MARKS) or bool(re.match(_ORDER, sentence))
 
 
 def _is_short(text: str) -> bool:
@@ -4659,7 +4756,7 @@ class _Fetch(urllib.request.AbstractHTTPHandler):
             if status == 206 or not 200 <= status < 300:
                 raise _status_error(status, bool(self.service), headers.get("Retry-After", ""))
             if not self.service:
-                _check_media_type(reply.content_type)  # before a large download
+                _readable_media_type(reply.content_type)  # before a large download
             reply = reply._replace(body=_read_body(response))
             location = _refresh_target(headers.get("Refresh", "")) if len(reply.body) < _STUB_BYTES else ""
         if location:
@@ -5195,7 +5292,7 @@ class _SearXNG(_Service):
             ]
             if not rows and not seen and (failed := answer.get("unresponsive_engines")):
                 reasons = "; ".join(": ".join(map(str, _listed(engine))) for engine in _listed(failed))
-                raise WebError(f"its engines did not answer ({reasons[:300]})", transient=True)
+                raise WebError(f"its engines did not answer ({reasons[:_SHOWN_CHARS]})", transient=True)
             yield from rows
             if not _is_new(rows, seen):
                 return
@@ -5239,7 +5336,8 @@ class _MediaWiki(_Service):
         answer = self.ask(url, {**fields, "meta": "siteinfo", "format": "json", "formatversion": 2}, region)
         for error in _nodes_in(answer, "error"):
             is_busy = bool(re.search("maxlag|ratelimit|busy|backend|internal", str(error.get("code"))))
-            raise WebError(f"the wiki answered {error.get('code')}: {str(error.get('info'))[:300]}", transient=is_busy)
+            reason = f"{error.get('code')}: {error.get('info')}"[:_SHOWN_CHARS]
+            raise WebError(f"the wiki answered {reason}", transient=is_busy)
         found = next(iter(_nodes_in(answer, "query")), {})
         if not isinstance(found.get("search"), list):
             raise WebError("the answer has no list of results; check wikipedia_url")
