@@ -1007,6 +1007,8 @@ class _PageParser(_Parser):
 
     def handle_data(self, data: str) -> None:
         if self.pieces:
+            if data == self.pieces[-1] and re.search(_MONEY, data) and not self.box.is_code:
+                return  # a price again at once: one is for the eye and one for screen readers, whatever their classes
             if self.seam == len(self.pieces) and self._is_new_word(data):
                 self.pieces.append(" ")
             self.pieces.append(data)
@@ -1381,6 +1383,10 @@ def _pair_tabs(page: _Parsed, panels: list[_Box]) -> dict[_Box, _Tab]:
     return pairs
 
 
+def _is_a_question(run: _Run) -> bool:
+    return "".join(run.pieces).rstrip().endswith(_QUESTION_MARKS)
+
+
 def _follows_a_control(page: _Parsed, box: _Box) -> bool:
     """Whether the text just before a box is something to click, such as the question over a folded answer."""
     before = page.runs[box.start - 1]
@@ -1392,8 +1398,16 @@ def _follows_a_control(page: _Parsed, box: _Box) -> bool:
     if before.box.tag == "dt":
         return True
     if before.marks and before.marks[-1][2].tag == "button" and box.parent.start < box.start:
-        return "".join(before.pieces).rstrip().endswith(_QUESTION_MARKS)
+        return _is_a_question(before)
     return any(_is_named(element, _FOLD_NAMES) for element in (box, box.parent, *around))
+
+
+def _answers_in_a_row(page: _Parsed, hidden: list[_Box]) -> set[_Box]:
+    """Hidden boxes that each share a card with one question. Several side by side are a FAQ, whatever its markup."""
+    seconds = (box for box in _watched(hidden) if box.parent.start == box.start - 1)
+    answers = [box for box in seconds if _is_a_question(page.runs[box.start - 1])]
+    rows = collections.Counter(box.parent.parent for box in answers)
+    return {box for box in answers if rows[box.parent.parent] > 1}
 
 
 def _is_in_a_dialog(box: _Box) -> bool:
@@ -1420,12 +1434,13 @@ def _view(page: _Parsed) -> _View:
         attrs = _attributes(panel.attrs)
         if label := attrs.get("data-title") or attrs.get("data-label") or attrs.get("label"):
             view.labels[panel] = _one_line(label)[:_MAX_LABEL_CHARS]
+    answers = _answers_in_a_row(page, hidden)
     for box in _watched(hidden):
         if box.role == "for the ear":
             is_seen = _stands_for_a_picture(page, box)
         else:
             has_control = box.start - _REACH <= control_of.get(_own_id(box), -math.inf) <= box.stop + _REACH
-            can_open = box in pairs or _is_panel(box) or has_control or _follows_a_control(page, box)
+            can_open = box in pairs or box in answers or _is_panel(box) or has_control or _follows_a_control(page, box)
             is_seen = can_open and box.role != "no text" and not _is_in_a_dialog(box)
         if not is_seen:
             view.unseen.add(box)
@@ -1676,6 +1691,7 @@ class _Layout(NamedTuple):
     boxes: list[_Box]  # those with blocks, each after its children
     places: list[int]  # for each run, the number of blocks before it
     labels: dict[_Box, str]  # the line that stands over a tab's panel or a post
+    unseen: set[_Box | _Inline | _Block]
 
 
 def _length(blocks: Iterable[_Block]) -> int:
@@ -1824,14 +1840,14 @@ def _table_block(page: _Parsed, table: _Box, rows: list[list[_Box]], by_run: lis
 def _layout(page: _Parsed, reveal: bool = False) -> _Layout:
     """The page's blocks. With `reveal`, hidden ones too. It sets each box's `first` and `end`."""
     unseen, labels = _view(page)
-    closed: set[_Box] = set()
-    if not reveal:
-        for box in reversed(page.boxes):
-            if box in unseen or box.parent in closed:
-                closed.add(box)
-    by_run = [None if run.box in closed else _block_of(run, unseen, reveal) for run in _watched(page.runs)]
+    if reveal:
+        unseen = {element for element in unseen if isinstance(element, _Inline)}
+    for box in reversed(page.boxes):
+        if box.parent in unseen:
+            unseen.add(box)
+    by_run = [None if run.box in unseen else _block_of(run, unseen, reveal) for run in _watched(page.runs)]
     for table, all_rows in reversed(page.tables.items()):  # inner ones first
-        rows = [row for row in all_rows if row and row[0].parent not in closed]
+        rows = [row for row in all_rows if row and row[0].parent not in unseen]
         if rows and (block := _table_block(page, table, rows, by_run)):
             start = rows[0][0].start
             by_run[start : table.stop] = [block] + [None] * (table.stop - start - 1)
@@ -1839,7 +1855,20 @@ def _layout(page: _Parsed, reveal: bool = False) -> _Layout:
     for box in _watched([*page.boxes, page.root]):
         box.first, box.end = places[box.start], places[box.stop]
     boxes = [box for box in page.boxes if box.end > box.first]
-    return _Layout(page, list(filter(None, by_run)), boxes, places, labels)
+    return _Layout(page, list(filter(None, by_run)), boxes, places, labels, set(unseen))
+
+
+def _buttons(layout: _Layout) -> dict[int, list[_Block]]:
+    """What buttons that stand alone say, as a size or a command to copy, by the number of blocks before them."""
+    found, seen = collections.defaultdict(list), set()
+    for run, before, after in zip(_watched(layout.page.runs), layout.places, layout.places[1:]):
+        if before == after and run.marks and run.box not in layout.unseen:
+            marks = [mark for mark in run.marks if mark[2].role != "button" or mark[2] in layout.unseen]
+            block = _block_of(_Run(run.box, run.pieces, marks), layout.unseen, False) if marks != run.marks else None
+            if block and " " in block.text and block.text not in seen:
+                found[before].append(block)
+                seen.add(block.text)
+    return found
 
 
 # ======================================================================================================================
@@ -1921,7 +1950,7 @@ def _name_clues(name: str) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def _element_clues(tag: str, attrs: str) -> frozenset[str]:
-    if tag in _HEADINGS or tag == "dt" or (tag == "section" and "class" not in attrs and "comments" not in attrs):
+    if tag in _HEADINGS or tag == "dt" or (tag == "section" and "class=" not in attrs and "comments" not in attrs):
         attrs = attrs.replace(" id=", " ")  # such an id only repeats the heading, whatever its subject
     clues = [_CLUES[f"<{tag}>"]] if f"<{tag}>" in _CLUES else []
     for name in " ".join(_NAMING.findall(attrs)).split():
@@ -1957,6 +1986,7 @@ class _Outline:
         self.copies = [1 if block.kind == "pre" else counts[block.text] for block in self.blocks]
         self.headline = self._find_headline()
         self.text = _Totals(self.sizes)
+        self.code = _Totals(block.kind == "pre" for block in self.blocks)
         prose_sizes = [
             size * (1 - link) / copies if size >= _PROSE_CHARS and link < 0.5 else 0
             for size, link, copies in zip(self.sizes, self.links, self.copies)
@@ -1964,9 +1994,8 @@ class _Outline:
         all_prose = _Totals(prose_sizes)
         self.groups = [box for box in self.boxes if box.end - box.first > 1] + [self.root]
         self.is_thread = self._looks_like_thread(all_prose, types, url or self.meta.get("og:url", ""))
-        self.is_manual = not self.is_thread and any(
-            block.kind == "pre" or (block.kind == "dt" and "(" in block.text) for block in self.blocks
-        )
+        signatures = (block for block in self.blocks if block.kind == "dt" and "(" in block.text)
+        self.is_manual = not self.is_thread and (self.code[-1] > 0 or any(signatures))
         self.clues = self._container_clues(all_prose)
         self.prose_sizes = [size and size * _credit(clues) for size, clues in zip(prose_sizes, self.clues)]
         self.prose = _Totals(self.prose_sizes)
@@ -2037,14 +2066,20 @@ class _Outline:
         for index, block in enumerate(_watched(self.blocks)):
             own = [_PROSE_KINDS[block.kind]] if block.kind in _PROSE_KINDS else []
             if block.kind in _HEADINGS:
-                heads_teasers = self.sizes[index] < 50 and not _TEASER_WORDS.isdisjoint(_first_words(block.text))
-                teasers_end = self.section(block.box).end if heads_teasers else 0
+                teasers_end = self._end_of_teasers(index)
             if index < teasers_end:
                 own.append("under related")
             if block.run.lead and self.sizes[index] < _SHORT_CHARS:
                 own += _element_clues("", block.run.lead[:_NAMING_CHARS])
             if own:
                 self.clues[index] = self.clues[index].union(own)
+
+    def _end_of_teasers(self, heading: int) -> int:
+        """Where the section ends that a heading such as "More stories" opens; 0 for "More on fields" over code."""
+        if self.sizes[heading] >= _PROSE_CHARS or _TEASER_WORDS.isdisjoint(_first_words(self.texts[heading])):
+            return 0
+        end = self.section(self.blocks[heading].box).end
+        return 0 if self.code[end] > self.code[heading] else end
 
     def section(self, box: _Box) -> _Box:
         """The smallest box around a heading that holds some text as well."""
@@ -2509,7 +2544,7 @@ def _is_posted_text(outline: _Outline, index: int) -> bool:
 
 
 def _label_posts(layout: _Layout, outline: _Outline, keep: list[bool]) -> None:
-    """Keep what each post says, under a label that takes the place of its stray lines of name and score."""
+    """Keep what each post says, under a label. Its stray lines of name and score are then as good as unseen."""
     post_around: dict[_Box, _Box | None] = {outline.root: None}
     for box in _watched(outline.boxes[::-1]):
         is_post = box.tag.endswith(("-comment", "-post")) or _is_named(box, _POST_NAMES)
@@ -2524,7 +2559,8 @@ def _label_posts(layout: _Layout, outline: _Outline, keep: list[bool]) -> None:
             layout.labels[post] = label
             for index in indexes:
                 if outline.blocks[index] in replaced:
-                    keep[index], outline.clues[index] = False, frozenset(["in a label"])
+                    keep[index] = False
+                    layout.unseen.add(outline.blocks[index])
                 elif _is_posted_text(outline, index):
                     keep[index] = True
 
@@ -3013,7 +3049,7 @@ _TOO_LITTLE = 250  # characters of content, below which other sources are tried
 _HIDDEN_FACTOR = 8  # times as much hidden text as content, from which a page is read with that too
 _PRICE_REACH = {"product": 25, "any page": 4}  # blocks from the headline
 _MAX_FRAME_PARTS = 20
-_NO_SIDE_MATTER = frozenset(("in consent", "in advertisement", "in sharing", "in a label"))
+_NO_SIDE_MATTER = frozenset(("in consent", "in advertisement", "in sharing"))
 
 
 class _Reading(NamedTuple):
@@ -3133,7 +3169,7 @@ def _content_writer(reading: _Reading, nodes: list[_Node], url: str, style: _Sty
     return writer, places
 
 
-def _side_stretches(outline: _Outline, keep: list[bool]) -> Iterator[tuple[int, list[_Block]]]:
+def _side_stretches(layout: _Layout, outline: _Outline, keep: list[bool]) -> Iterator[tuple[int, list[_Block]]]:
     """The blocks that are not content. A stretch ends with the box of its heading, which says nothing of the rest."""
     seen = set(itertools.compress(outline.texts, keep))
     stretch: list[_Block] = []
@@ -3142,7 +3178,7 @@ def _side_stretches(outline: _Outline, keep: list[bool]) -> Iterator[tuple[int, 
         if stretch and (keep[index] or index in ends):
             yield index, stretch
             stretch = []
-        is_new = outline.sizes[index] < _REPEAT_CHARS or block.text not in seen
+        is_new = block not in layout.unseen and (outline.sizes[index] < _REPEAT_CHARS or block.text not in seen)
         if not keep[index] and is_new and outline.clues[index].isdisjoint(_NO_SIDE_MATTER):
             stretch.append(block)
             seen.add(block.text)
@@ -3155,7 +3191,8 @@ def _side_matter(reading: _Reading, nodes: list[_Node], content: str) -> Iterato
     """Each stretch that a question may draw on besides the content, and the number of blocks before it."""
     layout, outline = reading.layout, reading.outline
     if outline:
-        yield from _side_stretches(outline, reading.keep)
+        yield from _side_stretches(layout, outline, reading.keep)
+    yield from _buttons(layout).items()
     for reader in (_product_facts, _recipe_facts, _question_facts, _contact_facts):
         for blocks in map(_blocks_in, _facts(nodes, reader)):
             if reader is _recipe_facts or not _is_among(blocks, content):  # a list in one piece is worth having twice
@@ -3534,6 +3571,17 @@ _CUES = {
     "a contact": (r"\b(?:phone|telephone|call|contact|e-?mail)\b", r"\d{3}[ .)-]{1,2}\d{3}|\+\d\d|@\w+\.|Phone"),
     "a place": (r"\b(?:where|address|located|location)\b", r"\d{5}\b|Address|\b(?:St|Street|Ave|Avenue|Road|Suite)\b"),
     "opening hours": (r"\b(?:hours|open|opening|close|closing)\b", r"\d ?[ap]\.?m\b|\d:\d\d"),
+    "a measure": (
+        r"how (?:big|large|tall|high|heavy|wide|deep|thick|far|fast)|\b(?:size|weigh\w*|dimensions|capacity|speed)\b",
+        r"\d ?(?:[\"”″×x°]|(?:[kcm]?[mglW]|in|inch|inches|ft|feet|lbs?|pounds|oz|mph|miles|[KMGT]i?[Bb]\w*)\b)",
+    ),
+    "a reason": (r"\bwhy\b", r"[Bb]ecause|reason|due to|since |so that"),
+    "a name": (r"\bwho\b", r"[a-z,] [A-Z][a-z]+ [A-Z][a-z]|^[A-Z][a-z]+ [A-Z][a-z]"),
+    "a definition": (
+        r"\b(?:means?|meaning|definition|define|explain|stands? for)\b|^what(?: is|'s| are) (?!the)",
+        r" (?:(?:is|are) (?:an?|the)|means|refers to|defined as) ",
+    ),
+    "a rating": (r"\b(?:rating|rated|score|stars)\b", r"\b\d\.\d\b|stars|out of \d"),
     "an author": (r"\b(?:authors?|wrote|written)\b", r"\b[Bb]y [A-Z]|Author"),
     "code": (r"\b(?:command|syntax|function|method|flag|option|code|install|how (?:do i|to))\b", r"`"),
     "a table": (
@@ -3545,21 +3593,34 @@ _CUES = {
         r"(?:\n- [^\n]{0,30}(?:[\d½¼¾⅓] ?(?:cups?|g|ml|oz|lbs?|t[ab]\w*|ts?p|tea\w*|Tb\w*)\b)(?:.*\n){0,4}?.*){2}",
     ),
 }
-_COMMON_CUES = frozenset(("a number", "a date", "code", "a table"))  # which alone do not let side matter in
+_COMMON_CUES = frozenset(
+    ("a number", "a date", "code", "a table", "a reason", "a name", "a definition")
+)  # which alone do not let side matter in
 # Everyday words, and the labels that pages use for the same thing.
 _RELATED_WORDS = """
-    price cost pricing fee charge pay | cheap cheapest budget affordable free | buy make cook ingredients
-    big large size dimensions capacity | tall height high | heavy weigh weight lbs kg | wide width
-    long length duration | made material fabric | warranty guarantee | return refund | shipping delivery ship
+    price cost pricing fee charge pay | cheap cheapest budget affordable free | discount sale save coupon deal
+    salary earn pay wage income | return refund exchange | shipping delivery ship dispatch | warranty guarantee
+    stock sold unavailable available | used secondhand refurbished preowned | hire rent rental lease
+    monthly month | yearly annual year | daily day | weekly week | trial demo free | plan tier subscription
+    big large size dimensions capacity measurements | tall height high | heavy weigh weight lbs kg | wide width
+    deep depth thick | long length duration | far distance miles km | fast speed quick | hot temperature degrees
+    maximum max limit most | minimum min least required | average typical mean median | old age ages
+    made material fabric | color colour | smell scent aroma fragrance | taste flavor flavour | wash clean care
+    screen display | battery runtime | cpu processor chip | gpu graphics | ram memory | storage ssd disk
+    waterproof resistant | outside outdoor | inside indoor | car vehicle | kid child children | dog cat pet
+    buy make cook ingredients | serves servings yield feed | calories kcal nutrition | substitute instead swap
     phone telephone call contact | address located location headquarters based | hours open opening
-    employees staff people team work | founded established started since launched | author wrote written
-    salary earn pay wage income | fast speed quick | maximum max limit most | minimum min least required
-    default standard | delete remove | fix solve solution workaround | best top winner overall
-    rating stars rated score reviews feedback | battery runtime | old age ages
-    members users customers | uptime availability | quit cancel stop unsubscribe | release released launch published
-    lead head director president ceo founder
-    wait delay availability | reply answer respond | downside drawback disadvantage cons overhead | color colour
-    kid child children | discount sale save coupon | install setup download | replace replacement alternative
+    employees staff people team work | lead head director president ceo founder | members users customers
+    founded established started since launched | release released launch published | author wrote written
+    born birth | died death | population inhabitants residents | deadline due closes | updated modified revised
+    best top winner overall recommend | rating stars rated score reviews feedback | popular bestseller favorite
+    downside drawback disadvantage cons overhead | benefit advantage pros upside | risk danger warning safe
+    difference versus vs compared unlike | replace replacement alternative | beginner novice newbie basics
+    requirements prerequisites eligible qualify | simple easy easiest | avoid mistake pitfall
+    study trial participants sample | wait delay availability | uptime availability | reply answer respond
+    install setup download | delete remove | fix solve solution workaround | default standard
+    quit cancel stop unsubscribe | disable off deactivate | enable activate | update upgrade | configure settings
+    error exception fail | compatible supported works | vertical column portrait | horizontal row landscape
 """
 _Terms = frozenset[str]
 
@@ -3650,59 +3711,70 @@ class _Question:
 # `make fit` rewrites the numbers. "Asked" words are those of the question that the page's title lacks, since the
 # subject's name chooses the page and not the passage.
 _PASSAGE_WEIGHTS = """
-match                       0.15
-match beside the best       0.53
-asked words                 0.35
-asked beside the best      -0.05
-whole words                -0.15
-pairs of words              0.30
-related words               5.25
-match with headings        -1.82
-asked with headings         2.01
-asked in its heading        1.46
-match before it             1.36
-match after it              0.61
-match nearby                2.18
-match in its paragraph      0.91
-length                      0.07
-is side matter             -2.50
-place in the page          -0.23
-is a whole table            1.15
-is a whole list             0.03
-is code                     0.03
-short lines                 0.77
-ends in a question         -1.37
-follows a question          0.22
-has a number                0.32
-gives a price               2.81
-gives a number              2.49
-gives a share               3.31
-gives a date                2.23
-gives a duration            2.79
-gives a contact             2.00
-gives a place               1.65
-gives opening hours         0.50
-gives an author             1.31
-gives code                  2.58
-gives a table               2.27
-gives ingredients           6.76
-gives it and matches       -0.42
-match among all pages       3.51
-its page matches            6.52
-its page has the words      2.29
-its page dwells on them    -0.49
-its page has a name         1.40
-only its title matches      5.08
-words with headings         0.92
-its last sentence           0.61
-density                     1.16
-opens the page             -2.26
-opens a section             0.27
-its title matches           3.44
-size of its page           -1.50
+match                       1.32
+asked words                 0.73
+asked beside the best      -0.15
+whole words                -0.57
+pairs of words              0.37
+related words               4.61
+match with headings        -2.02
+asked with headings         2.12
+asked in its heading        1.58
+match before it             1.42
+match after it              0.66
+match nearby                2.07
+match in its paragraph      0.85
+words with headings         1.12
+its last sentence           0.55
+asked of side matter       -1.23
+its rarest word             0.67
+is side matter             -1.94
+place in the page          -0.21
+is a whole table            1.10
+short lines                 0.85
+ends in a question         -1.31
+has a number                0.28
+opens the page             -2.17
+opens a section             0.28
+is prose at the side        0.85
+gives a price               2.76
+gives a number              2.23
+gives a share               3.30
+gives a date                2.14
+gives a duration            2.89
+gives a contact             2.03
+gives a place               1.58
+gives opening hours         0.47
+gives an author             1.13
+gives code                  2.94
+gives a table               2.18
+gives ingredients           6.59
+gives a measure             2.03
+gives a reason              1.58
+gives a name                0.56
+gives a definition          0.58
+gives a rating              3.44
+match among all pages       3.39
+its page matches            6.14
+its page has the words      2.02
+its page has a name         1.39
+only its title matches      5.05
+its title matches           3.55
+size of its page           -1.38
 """
 _SPARE_BUDGETS = 3  # of a page's best passages that are kept for the choice among pages
 _NEARBY = 3  # passages on each side
+_RARE = 0.01  # the share of a page's passages below which a word's rate is only chance
+_SATURATION = 1.2  # as in BM25: the count at which a term has half of its effect
+# Side matter matches a question if one of these features is over its bar.
+_SIDE_MATTER_BARS = {
+    "whole words": 0,
+    "words with headings": 0.5,
+    "asked in its heading": 0.3,
+    "asked beside the best": 0.4,
+    "related words": 0.2,
+}
+_NEAR_A_MATCH = 0.3  # the bar for "match nearby", if it only gives a common kind of answer
 _PASSAGE_FACTORS = _weights(_PASSAGE_WEIGHTS)
 
 
@@ -3746,6 +3818,7 @@ def _in_headings(passages: list[_Passage], found: list[_Terms], depth: slice) ->
 
 
 def _match_features(passages: list[_Passage], found: list[_Terms], question: _Question, title: _Terms) -> _Features:
+    """How much of the question each passage has, alone and with its surroundings. `found` holds its terms."""
     counts = collections.Counter(itertools.chain.from_iterable(found))
     weights = {term: weight for term, weight in question.rarity(counts, len(found)).items() if counts[term]}
     asked = {term: weight for term, weight in weights.items() if term not in title}
@@ -3754,17 +3827,17 @@ def _match_features(passages: list[_Passage], found: list[_Terms], question: _Qu
     for passage, terms in zip(_watched(passages), found):
         in_paragraph[passage.paragraph] |= terms
     windows = (found[max(index - _NEARBY, 0) : index + _NEARBY + 1] for index in _watched(range(len(found))))
+    asked_stems = question.stems & asked.keys()
     own, own_asked = _shares(weights, found), _shares(asked, found)
     related = {term: 1 / counts[term] ** 0.5 for term in question.related if counts[term]}
     return {
         "match": own,
-        "match beside the best": _beside_the_best(own),
         "asked words": [share**0.5 for share in own_asked],
         "asked beside the best": _beside_the_best(own_asked),
-        "whole words": _shares({term: asked[term] for term in question.stems & asked.keys()}, found),
+        "whole words": _shares({term: asked[term] for term in asked_stems}, found),
         "words with headings": _shares(dict.fromkeys(question.stems & weights.keys(), 1), in_context),
         "its last sentence": _shares({term: asked[term] for term in question.last_terms & asked.keys()}, in_context),
-        "density": [share * 10 / (len(passage.text) + 50) ** 0.5 for share, passage in zip(own, passages)],
+        "its rarest word": [max([1 / counts[term] for term in terms & asked_stems], default=0) for terms in found],
         "pairs of words": _shares({term: question.weights[term] for term in question.pairs & weights.keys()}, found),
         "related words": _shares({**related, "": 1}, in_context),
         "match with headings": _shares(weights, in_context),
@@ -3781,46 +3854,43 @@ def _found_in(texts: Sequence[str], pattern: str) -> list[bool]:
     return list(map(bool, map(re.compile(pattern).search, _watched(texts))))
 
 
-def _form_features(passages: list[_Passage], question: _Question, matches: Sequence[float]) -> _Features:
+def _form_features(passages: list[_Passage], question: _Question) -> _Features:
+    """What each passage is like, where it stands, and whether it gives the kind of answer that is wanted."""
     texts = [passage.text for passage in passages]
     features: _Features = {
         "opens the page": [1 / (passage.mains_before + 1) * passage.is_main for passage in passages],
         "opens a section": [bool(p.headings) and p.headings[-1].number == p.number - 1 for p in passages],
-        "length": [math.log(len(text) + 20) for text in texts],
         "is side matter": [not passage.is_main for passage in passages],
         "place in the page": [math.log(passage.mains_before + 1) * passage.is_main for passage in passages],
         "is a whole table": [passage.kind == "table" for passage in passages],
-        "is a whole list": [passage.kind == "list" for passage in passages],
-        "is code": [passage.kind.endswith("code") for passage in passages],
+        "is prose at the side": [not passage.is_main and passage.text.endswith(".") for passage in passages],
         "short lines": [min(text.count("\n") * 20 / len(text), 1) for text in texts],
         "ends in a question": [text.endswith(_QUESTION_MARKS) for text in texts],
-        "follows a question": [False, *(text.endswith(_QUESTION_MARKS) for text in texts[:-1])],
         "has a number": _found_in(texts, r"\d"),
     }
-    gives = [0.0] * len(texts)
     for name, pattern in question.cues.items():
-        features[f"gives {name}"] = given = _found_in(texts, pattern)
-        gives = list(map(max, gives, given))
-    features["gives it and matches"] = list(map(operator.mul, gives, matches))
+        features[f"gives {name}"] = _found_in(texts, pattern)
     return features
 
 
 def _passage_features(passages: list[_Passage], question: _Question, title: _Terms) -> tuple[_Features, list[_Terms]]:
     """What each passage's own page says about it, and the terms that it has."""
     found = question.terms_in([passage.text for passage in passages])
-    features = _match_features(passages, found, question, title)
-    return {**features, **_form_features(passages, question, features["asked with headings"])}, found
+    features = {**_match_features(passages, found, question, title), **_form_features(passages, question)}
+    features["asked of side matter"] = list(
+        map(operator.mul, features["is side matter"], features["asked with headings"])
+    )
+    return features, found
 
 
 def _matches_the_question(features: _Features, index: int, is_main: bool) -> bool:
     """Side matter must have what is asked, or the kind of thing. Content may also stand near a match."""
     if is_main:
         return features["match nearby"][index] > 0 or features["match with headings"][index] > 0
-    has_words = features["whole words"][index] > 0 or features["words with headings"][index] > 0.5
-    is_named = features["asked in its heading"][index] > 0.3 or features["related words"][index] > 0.2
+    if any(features[name][index] > bar for name, bar in _SIDE_MATTER_BARS.items()):
+        return True
     cues = [name for name in _CUES if f"gives {name}" in features and features[f"gives {name}"][index]]
-    gives = bool(cues) and (features["match nearby"][index] > 0.3 or not _COMMON_CUES.issuperset(cues))
-    return has_words or is_named or gives or features["asked beside the best"][index] > 0.4
+    return bool(cues) and (features["match nearby"][index] > _NEAR_A_MATCH or not _COMMON_CUES.issuperset(cues))
 
 
 def _first_of(items: Iterable[_T], size: Callable[[_T], int], chars: int) -> list[_T]:
@@ -3862,19 +3932,19 @@ def _rival_features(rivals: Sequence[_Shortlist]) -> list[_Features]:
     counts = sum((rival.counts for rival in rivals), collections.Counter[str]())
     weights = question.rarity(counts, sum(rival.total for rival in rivals))
     # A subject's name is common in its own page, so here a term is rare if few pages have it often.
-    rates = [{term: page.counts[term] / (page.total + 10) for term in weights} for page in rivals]
-    mean_rates = {term: sum(rate[term] for rate in rates) / len(rivals) + 0.01 for term in weights}
     stems = question.stems & weights.keys()
+    rates = [{stem: page.counts[stem] / (page.total + 10) for stem in stems} for page in rivals]
+    mean_rates = {stem: sum(rate[stem] for rate in rates) / len(rivals) + _RARE for stem in stems}
     titled = collections.Counter(term for rival in rivals for term in rival.title_terms)
     title_weights = {term: weight / titled[term] for term, weight in question.weights.items() if titled[term]}
     features: list[_Features] = []
     for page, rate in zip(rivals, rates):
-        surprise = {term: math.log((rate[term] + 0.01) / mean_rates[term]) for term in weights}
+        surprises = (math.log((rate[stem] + _RARE) / mean_rates[stem]) for stem in stems)
+        match = sum(weight * page.counts[term] / (page.counts[term] + _SATURATION) for term, weight in weights.items())
         of_the_page = {
-            "its page matches": _mean_by(weights, {t: page.counts[t] / (page.counts[t] + 1.2) for t in weights}),
+            "its page matches": match / (sum(weights.values()) + 1e-9),
             "its page has the words": sum(page.counts[stem] > 0 for stem in stems) / (len(stems) + 1) ** 0.5,
-            "its page dwells on them": _mean_by(question.weights, surprise),
-            "its page has a name": max(map(surprise.__getitem__, stems), default=0),
+            "its page has a name": max(surprises, default=0),
             "its title matches": _shares(weights, [page.title_terms])[0],
             "only its title matches": _shares({**title_weights, "": 2}, [page.title_terms])[0],
             "size of its page": math.log(page.total + 1),
@@ -3882,10 +3952,6 @@ def _rival_features(rivals: Sequence[_Shortlist]) -> list[_Features]:
         features.append({name: [value] * len(page.best) for name, value in of_the_page.items()})
         features[-1]["match among all pages"] = _shares(weights, [candidate.terms for candidate in page.best])
     return features
-
-
-def _mean_by(weights: Mapping[str, float], values: Mapping[str, float]) -> float:
-    return sum(weight * values[term] for term, weight in weights.items()) / (sum(weights.values()) + 1e-9)
 
 
 def _chances(shortlists: Sequence[_Shortlist]) -> list[list[float]]:
@@ -4176,7 +4242,9 @@ def _adds_to(snippet: str, excerpt: str) -> bool:
 def _stand_in(entry: _Entry, limit: int) -> str:
     """What a source says at the least: its snippet, or else the first words of its page."""
     text = _one_line(entry.source.get("snippet") or "").lstrip("`~")  # it must not open a fence
-    if entry.shortlist and not text:
+    if entry.shortlist and text:
+        text = f"Snippet: {text}"  # the engine's words, which may be older than the page
+    elif entry.shortlist:
         lines = (line for passage in entry.shortlist.opening[:20] for line in passage.text.split("\n"))
         sentence = max(lines, key=lambda line: min(len(line), _STAND_IN_CHARS), default="")
         text, limit = f"{sentence.lstrip('`~')} {_GAP}", min(limit, _STAND_IN_CHARS)

@@ -1314,6 +1314,15 @@ class Blocks(unittest.TestCase):
             '<p><a href="#m">Yes</a>, always.</p><div id="m" class="modal" hidden><p>No.</div>', "Yes, always."
         )
 
+    def test_a_row_of_questions_unfolds_whatever_its_markup(self):
+        card = '<div><p>{}?</p><div style="visibility:hidden"><p>Not in green tea.</p></div></div>'
+        both = f"<div>{card.format('Milk')}{card.format('Sugar')}</div>"
+        self.assert_becomes(both, "Milk?\n\nNot in green tea.\n\nSugar?\n\nNot in green tea.")
+        self.assertNotIn("Not in green tea", ddg.extract_main_content(article(card.format("Milk"))))
+
+    def test_a_price_comes_once_whatever_hides_its_twin(self):
+        self.assert_becomes('<p>A tin is <b>EUR 12.50<span class="x1">EUR 12.50</span></b>.', "A tin is EUR 12.50.")
+
     def test_an_empty_script_in_xhtml(self):
         self.assert_becomes('<script src="a.js"/><p>Still here.</p>', "Still here.")
 
@@ -1496,6 +1505,11 @@ class Scores(unittest.TestCase):
         )
         self.assertIn("## Cookie objects\n\nEach one has", ddg.extract_main_content(article(section)))
 
+    def test_a_section_of_a_manual_is_no_teaser(self):
+        inner = "<h2>More on forms</h2><p>Give each one a name.</p><pre>Form(name)</pre>"
+        text = ddg.extract_main_content(article(f'<section id="more-on-form-classes">{inner}</section>'))
+        self.assertIn("## More on forms\n\nGive each one a name.\n\n```\nForm(name)\n```", text)
+
     def test_site_selectors_apply_by_suffix_and_fall_through_when_stale(self):
         note = "This page is about the drink and how it is made. For the colour, and for the film, see elsewhere."
         html = page(f'<div class="mw-parser-output"><p class="hatnote">{note}</p>{paragraphs(PROSE)}</div>')
@@ -1605,6 +1619,13 @@ class Documents(Case):
         self.assertNotIn("secret", self.ask(html, "How hot is the kiln?"))
         self.assertIn("555 0100 123", self.ask(html, "phone number"))
         self.assertEqual(self.ask(html, "How should I store the leaves?"), ddg.extract_main_content(html))
+
+    def test_a_question_reaches_what_a_button_says(self):
+        buttons = "<div><button>Free returns</button></div><div hidden><button>No returns</button></div>"
+        excerpt = self.ask(article(buttons), "Are returns possible?")
+        self.assertIn("Free returns", excerpt)
+        self.assertNotIn("No returns", excerpt)
+        self.assertNotIn("returns", self.ask(article(buttons), "How should I store the leaves?"))
 
     def test_an_excerpt_of_a_tab_names_the_tab(self):
         panels = [paragraphs([*filler(9, seed), f"The valve opens at {seed} bar.", *filler(9, 5)]) for seed in (1, 2)]
@@ -2051,6 +2072,10 @@ class Conversation(Case):
         self.assertEqual(self.paths(), ["/html/"] * 3 + ["/long", "/tea"])
         self.assertEqual(self.failure(self.research.context, "Why?", queries=["lost"]).status, 500)
         self.assertRaises(ValueError, self.research.context, "Why?", queries="lost")
+
+    def test_the_question_chooses_passages_but_is_not_sent(self):
+        self.assertIn("4417", self.research.context("What is the gate code?", queries=["meadow"], max_chars=1400))
+        self.assertEqual(self.requests[0].fields["q"], "meadow")
 
     def test_a_request_about_a_page_needs_no_search(self):
         self.assertIn(PROSE[0], self.research.context(f"Summarize {self.url}/tea."))
