@@ -2121,84 +2121,84 @@ def _first_class(attrs: str) -> str:
 # A block's score is the sum of its features times their weights, and a positive score keeps it. It is scored
 # twice: first by itself, then with what the first round made of its surroundings. `make fit` rewrites the numbers.
 _BLOCK_WEIGHTS = """
-any block                  -0.09   -1.43
-very short                 -1.15   -0.51
-long                        0.76    0.31
-share of the text          -2.81   -1.09
-link text                  -1.54   -0.42
-linked heading              1.44    1.07
-ends a sentence             1.08    0.48
-ends in an ellipsis        -1.73   -0.74
-has a date                 -0.92   -0.29
-has separators             -1.47   -0.98
-all capitals               -1.94   -0.99
-occurs twice               -1.56   -0.93
-is the description          0.52    1.71
-is the headline            -2.57    0.08
-before the headline        -1.68   -0.49
-prose since headline       -0.12   -0.58
-shares box with headline    0.98   -0.63
+any block                  -0.09   -1.51
+very short                 -1.15   -0.48
+long                        0.75    0.28
+share of the text          -2.82   -1.05
+link text                  -1.55   -0.37
+linked heading              1.45    1.04
+ends a sentence             1.09    0.48
+ends in an ellipsis        -1.73   -0.70
+has a date                 -0.92   -0.30
+has separators             -1.47   -1.01
+all capitals               -1.92   -0.98
+occurs twice               -1.57   -0.93
+is the description          0.50    1.81
+is the headline            -2.60    0.00
+before the headline        -1.67   -0.52
+prose since headline       -0.13   -0.58
+shares box with headline    0.99   -0.67
 position                   -2.02   -0.26
-before all prose           -1.37   -0.28
+before all prose           -1.37   -0.22
 after all prose            -0.99    0.26
-amount of page prose       -2.90   -0.81
-prose among siblings        3.18   -1.42
+amount of page prose       -2.91   -0.82
+prose among siblings        3.18   -1.38
 one of many cards           2.41   -0.22
-outside named body         -3.61    0.56
-outside the json-ld        -1.91   -0.57
+outside named body         -3.57    0.54
+outside the json-ld        -1.91   -0.56
 outside own article        -4.13   -0.40
-outside main               -2.36   -0.70
-post in a thread            0.73   -0.78
+outside main               -2.35   -0.66
+post in a thread            0.73   -0.75
 repeated in a thread       -1.43   -0.72
 below the best score        0.00   -1.98
 previous score              0.00    0.91
-next score                  0.00    0.97
-heads content               0.00    1.74
-content in region           0.00    1.00
-outside the core            0.00   -1.13
-inside the best box         0.00    2.19
-near the content's end      0.00   -1.37
-outside the story           0.00   -1.56
-nested in the story         0.00   -0.54
-short in a story            0.00   -1.24
-link in a story             0.00   -2.79
-score of lookalikes         0.00    2.34
-content in lookalikes       0.00    2.82
-inside another article     -2.97   -0.48
-wrapped in clutter         -1.35   -0.49
-is a paragraph              1.17    0.29
-is a heading                1.14    0.10
-is a list item              1.54    0.28
-is code                     0.80    0.68
-is a table                  0.55    0.49
-in footer                  -2.23   -0.54
-in header                  -0.86   -0.21
-in menu                    -2.02    0.02
-in sidebar                 -1.23    0.01
-in widget                  -1.34   -0.75
-in overlay                 -2.25   -0.45
-in consent                 -4.37   -1.24
-in small print             -3.01   -1.30
-in comments                -4.31    0.15
-in reviews                 -2.08   -0.63
-in related                 -0.94   -0.35
-in advertisement            1.55    0.18
-in promotion               -1.24   -0.36
-in signup                  -2.41   -0.74
-in form                    -2.11   -0.83
-in sharing                 -1.86   -0.48
-in byline                  -1.62    0.21
-in caption                 -2.64   -0.73
-in figure                  -0.54   -0.75
-in carousel                -0.97   -0.15
-in signature               -2.54   -1.89
-in quotation                1.37    1.22
-in post                    -0.95   -0.05
-in recipe                   2.67    1.33
-in main                     1.49    0.48
-in article                  0.10   -0.20
-in list                     0.45    0.46
-under related              -1.12   -0.39
+next score                  0.00    0.94
+heads content               0.00    1.71
+content in region           0.00    0.96
+outside the core            0.00   -1.07
+inside the best box         0.00    2.39
+near the content's end      0.00   -1.40
+outside the story           0.00   -1.51
+nested in the story         0.00   -0.52
+short in a story            0.00   -1.26
+link in a story             0.00   -2.75
+score of lookalikes         0.00    2.32
+content in lookalikes       0.00    2.81
+inside another article     -2.99   -0.51
+wrapped in clutter         -1.35   -0.50
+is a paragraph              1.17    0.28
+is a heading                1.13    0.13
+is a list item              1.54    0.32
+is code                     0.79    0.82
+is a table                  0.56    0.51
+in footer                  -2.24   -0.54
+in header                  -0.86   -0.17
+in menu                    -2.02   -0.02
+in sidebar                 -1.23    0.02
+in widget                  -1.35   -0.57
+in overlay                 -2.26   -0.43
+in consent                 -4.37   -1.18
+in small print             -3.01   -1.35
+in comments                -4.31    0.16
+in reviews                 -2.09   -0.67
+in related                 -0.97   -0.37
+in advertisement            1.58    0.24
+in promotion               -1.25   -0.35
+in signup                  -2.40   -0.75
+in form                    -2.15   -0.84
+in sharing                 -1.86   -0.50
+in byline                  -1.63    0.21
+in caption                 -2.65   -0.74
+in figure                  -0.53   -0.74
+in carousel                -0.97   -0.20
+in signature               -2.55   -1.89
+in quotation                1.37    1.20
+in post                    -0.95   -0.03
+in recipe                   2.71    1.39
+in main                     1.49    0.49
+in article                  0.11   -0.20
+in list                     0.44    0.47
+under related              -0.98   -0.23
 """
 _FIRST_ROUND, _SECOND_ROUND = _weights(_BLOCK_WEIGHTS, 0), _weights(_BLOCK_WEIGHTS, 1)
 _BODY_NAMES = r"(?i)(?:article|entry|post|story|blog|news|markdown|main)[-_]*(?:body|content|text)|rich-?text|\bprose"
