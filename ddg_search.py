@@ -1060,7 +1060,8 @@ class _PageParser(_Parser):
         """Whether text that abuts the previous element is kept apart from it by styling alone."""
         last, first = self.pieces[-1][-1:], text[0]
         if first.isupper() or first in "$€£":
-            apart = last.islower() or last.isnumeric() or last in ("%", "®", "™", ":")
+            ends_a_sentence = last in ".!?" and " " in self.pieces[-1]
+            apart = last.islower() or last.isnumeric() or last in ("%", "®", "™", ":") or ends_a_sentence
         else:
             apart = last.isnumeric() and len(text) > 2 and text[:3].isalpha() and first.isascii()
         return apart and not (self.box.is_code or any(inline.role == "code" for inline in self.inlines))
@@ -1595,9 +1596,11 @@ class _Sentence:
         """Whether a button or a hidden element belongs to the words. Of twins for the eye and the ear, one does."""
         element, box = mark[2], self.run.box
         if element.role == "button":
-            heads = box.tag in _HEADINGS or box.tag in ("dt", "th") or text.rstrip().endswith(_QUESTION_MARKS)
+            before, after = self._around(mark)
+            opens_a_heading = (box.tag in _HEADINGS or box.tag in ("dt", "th")) and not re.search(r"[^\W\d]{2}", before)
+            heads = opens_a_heading or text.rstrip().endswith(_QUESTION_MARKS)
             unfolds = "aria-controls" in element.attrs or _is_named(element, _FOLD_NAMES)
-            return not box.is_code and (heads or unfolds or _is_in_sentence(*self._around(mark)))
+            return not box.is_code and (heads or unfolds or _is_in_sentence(before, after))
         if self.reveal or element.role == "no text":
             return element.role != "no text"
         if element.role == "for the ear":
@@ -1899,7 +1902,7 @@ _CLUE_WORDS = {
     "in caption": "<figcaption> caption credit",
     "in figure": "<figure> figure image img photo gallery video player media",
     "in carousel": "carousel slider slide swiper slick",
-    "in signature": "signature",
+    "in signature": "signature postprofile userinfo",
     "in quotation": "<blockquote> quote",
     "in post": "post entry message answer postbody",
     "in recipe": "recipe ingredient instruction",
@@ -1950,8 +1953,12 @@ def _name_clues(name: str) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def _element_clues(tag: str, attrs: str) -> frozenset[str]:
-    if tag in _HEADINGS or tag == "dt" or (tag == "section" and "class=" not in attrs and "comments" not in attrs):
-        attrs = attrs.replace(" id=", " ")  # such an id only repeats the heading, whatever its subject
+    if (
+        tag in _HEADINGS
+        or tag in ("dt", "p")
+        or (tag == "section" and "class=" not in attrs and "comments" not in attrs)
+    ):
+        attrs = attrs.replace(" id=", " ")  # such an id is for links to the text, and names its subject
     clues = [_CLUES[f"<{tag}>"]] if f"<{tag}>" in _CLUES else []
     for name in " ".join(_NAMING.findall(attrs)).split():
         clues += _name_clues(name)
@@ -1979,6 +1986,7 @@ class _Outline:
         """`types` and `described` are from JSON-LD: what kind of page this is, and the start of its text."""
         self.described = described
         self.blocks, self.boxes, self.root, self.meta = layout.blocks, layout.boxes, layout.page.root, layout.page.meta
+        self.tabs = {panel.first: label for panel, label in layout.labels.items()}  # by each one's first block
         self.texts = [block.text for block in self.blocks]
         self.sizes = [len(text) if text.isascii() else _size(text) for text in self.texts]
         self.links = [min(block.linked / len(block.text) * 1.05, 1) for block in self.blocks]  # spaces are not counted
@@ -2348,6 +2356,7 @@ _NOTES = frozenset(("in sidebar", "in small print"))  # which in a manual are pa
 _MOSTLY_LINKS = 0.8
 # The share of a box's text that must be content for all of it to be running text.
 _SOLID_SHARES = {"any page": 0.8, "manual": 0.5, "list": 0.5}
+_LABEL_CHARS = 30
 _CODE_REACH = 3  # blocks between code and the content that it belongs to
 _INSERTS_SHARE = 0.2  # of the content; if inserts are more, their name is the page's subject
 _REPEAT_CHARS = 100  # shorter blocks, such as "Yes", repeat for good reasons
@@ -2424,7 +2433,7 @@ def _mend_running_text(outline: _Outline, keep: list[bool]) -> None:
 
 
 def _drop_intruders(outline: _Outline, keep: list[bool]) -> None:
-    """The second rule: what is named as an insert goes, and so does a long block's repeat under the same heading.
+    """The second rule: what is named as an insert goes, as does a long block's repeat under one heading and tab.
 
     Replies quote posts, and pages hold their text again for each screen size.
     """
@@ -2434,13 +2443,36 @@ def _drop_intruders(outline: _Outline, keep: list[bool]) -> None:
     if sum(map(size, inserts)) <= max(_INSERTS_SHARE * sum(map(size, kept)), _SHORT_CHARS):
         for index in inserts:
             keep[index] = outline.blocks[index].kind == "pre"
-    heading, seen = "", set()
-    for index in kept:
-        if outline.blocks[index].kind in _HEADINGS or outline.blocks[index].kind == "dt":
-            heading = "" if outline.is_thread else outline.texts[index]
-        elif outline.copies[index] > 1 and outline.sizes[index] > _REPEAT_CHARS and keep[index]:
-            keep[index] = (heading, outline.texts[index]) not in seen
-            seen.add((heading, outline.texts[index]))
+    heading, tab, seen = "", "", set()
+    for index, block in enumerate(outline.blocks):
+        tab = outline.tabs.get(index, tab)
+        if keep[index] and (block.kind in _HEADINGS or block.kind == "dt"):
+            heading = "" if outline.is_thread else block.text
+        elif keep[index] and outline.copies[index] > 1 and outline.sizes[index] > _REPEAT_CHARS:
+            keep[index] = (heading, tab, block.text) not in seen
+            seen.add((heading, tab, block.text))
+
+
+def _introduces(outline: _Outline, index: int) -> bool:
+    """Whether a block is the heading, the term or the label of the one after it."""
+    block, following = outline.blocks[index : index + 2]
+    if outline.group[index].end == index + 1 or index == outline.headline:
+        return False
+    if block.kind in _HEADINGS:
+        return following.kind not in _HEADINGS or following.kind > block.kind
+    if block.kind in ("dt", "caption", "summary"):
+        return following.kind != block.kind
+    is_structure = following.kind in ("li", "pre", "grid") and following.kind != block.kind
+    is_label = outline.sizes[index] < _LABEL_CHARS and not block.linked
+    clues = outline.clues[index] - outline.clues[index + 1]
+    return is_structure and (is_label or block.text.endswith(":")) and clues.isdisjoint(_NOT_RUNNING_TEXT)
+
+
+def _keep_introductions(outline: _Outline, keep: list[bool]) -> None:
+    """A list without its "Cons", or a definition without its term, would say something else."""
+    for index in _watched(range(len(keep) - 2, keep.index(True), -1)):
+        if keep[index + 1] and not keep[index]:
+            keep[index] = _introduces(outline, index)
 
 
 def _is_selected(box: _Box, selectors: str) -> bool:
@@ -2480,6 +2512,8 @@ def _main_content(outline: _Outline, url: str) -> list[bool]:
     keep = [score > bar for score in scores]
     _mend_running_text(outline, keep)
     _drop_intruders(outline, keep)
+    if any(keep):
+        _keep_introductions(outline, keep)
     for site, (wanted, unwanted) in _SITE_SELECTORS.items():
         if site in url.lower() and _host_within(url, [site]):
             keep = _follow_selectors(outline, keep, wanted, unwanted)

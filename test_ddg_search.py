@@ -1320,6 +1320,12 @@ class Blocks(unittest.TestCase):
         self.assert_becomes(both, "Milk?\n\nNot in green tea.\n\nSugar?\n\nNot in green tea.")
         self.assertNotIn("Not in green tea", ddg.extract_main_content(article(card.format("Milk"))))
 
+    def test_a_button_after_a_heading_is_no_part_of_it(self):
+        self.assert_becomes("<h2>Pots <button>Copy link</button></h2>", "## Pots")
+
+    def test_sentences_in_abutting_spans_are_apart(self):
+        self.assert_becomes("<p><span>Boil it.</span><span>Pour it.</span>", "Boil it. Pour it.")
+
     def test_a_price_comes_once_whatever_hides_its_twin(self):
         self.assert_becomes('<p>A tin is <b>EUR 12.50<span class="x1">EUR 12.50</span></b>.', "A tin is EUR 12.50.")
 
@@ -1509,6 +1515,21 @@ class Scores(unittest.TestCase):
         inner = "<h2>More on forms</h2><p>Give each one a name.</p><pre>Form(name)</pre>"
         text = ddg.extract_main_content(article(f'<section id="more-on-form-classes">{inner}</section>'))
         self.assertIn("## More on forms\n\nGive each one a name.\n\n```\nForm(name)\n```", text)
+
+    def test_what_introduces_content_is_content(self):
+        cons = "<ul><li>It turns bitter in water that is too hot.<li>It fades within a few months.</ul>"
+        term = '<dt><a href="/steep">steep</a><dd>Leaves the tea in the water for as long as the caller asks it to.'
+        text = ddg.extract_main_content(article(f"<div><div>Cons</div>{cons}</div><dl>{term}</dl>"))
+        self.assertIn("Cons\n\n- It turns bitter", text)
+        self.assertIn("steep\n\nLeaves the tea", text)
+
+    def test_a_warning_stays_in_each_of_its_tabs(self):
+        warning = (
+            "Never pour boiling water on the leaves, since that scalds them and no later infusion will be any good."
+        )
+        tabs = "".join(f'<button role="tab" aria-controls="{name}">{name}</button>' for name in ("Pot", "Cup"))
+        panels = "".join(f'<div role="tabpanel" id="{name}"><p>{warning}</p></div>' for name in ("Pot", "Cup"))
+        self.assertEqual(ddg.extract_main_content(article(f"<div>{tabs}</div>{panels}")).count(warning), 2)
 
     def test_site_selectors_apply_by_suffix_and_fall_through_when_stale(self):
         note = "This page is about the drink and how it is made. For the colour, and for the film, see elsewhere."
