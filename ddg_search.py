@@ -22,10 +22,11 @@ Each section uses only those above it. To see how they are joined, start at Rese
     Visibility        which elements a visitor sees, or can open
     Sentences         what formulas, marks, buttons and pictures add to the words around them
     Blocks            runs become paragraphs, code and tables
+    Posts             who wrote a post, and with what score
     Outline           a page's headline and prose, and the clues in the names of its boxes
     Scores            how much each block looks like main content
     Main content      which blocks are kept
-    Threads           who wrote each post
+    Threads           each post of a discussion is kept, under its label
     Facts             what a page states about itself: JSON-LD, title and dates
     Markdown          blocks become text
     Walls             notices that are sent in place of a page
@@ -699,6 +700,11 @@ class _Parser(HTMLParser):
         return end.end() if end else len(self.rawdata)
 
     def parse_html_declaration(self, i: int) -> int:
+        if self.is_xml and self.rawdata.startswith("<![CDATA[", i):
+            section = re.compile(r"(?s)<!\[CDATA\[(.*?)(?:\]\]>|\Z)").match(self.rawdata, i)
+            if section and section[1]:
+                self.handle_data(section[1])
+                return section.end()
         return self.rawdata.find(">", i) + 1 or len(self.rawdata)
 
     def _pass_over(self, tag: str, attrs: str, start: int) -> int:
@@ -839,6 +845,7 @@ _BOX_TAGS = _HEADINGS.union(
     "address article aside blockquote caption center dd details dialog div dl dt fieldset figcaption".split(),
     "figure footer form header legend li main menu nav ol p pre section summary table tr ul".split(),
 )
+_CUSTOM_BOXES = ("-tab", "-panel", "-comment", "-post")
 _STRUCTURE_TAGS = _CELLS | {"pre", "ol", "li", "table", "tr"}
 _VOID_TAGS = frozenset("area base br col embed hr img input link meta param source track wbr body html".split())
 # The role of each inline element that is recorded whatever its attributes.
@@ -852,9 +859,16 @@ _ROLES = {
 _ROLES_BY_CLASS = {
     **dict.fromkeys(("sr-only", "visually-hidden", "visuallyhidden", "screen-reader-text"), "for the ear"),
     **dict.fromkeys(("screen-reader-only", "show-for-sr", "a-offscreen", "u-sr-only"), "for the ear"),
+    **dict.fromkeys(("line-through", "text-decoration-line-through", "strike", "strikethrough"), "struck"),
+    **dict.fromkeys(("hidden", "d-none", "is-hidden"), "hidden"),
     "mw-editsection": "no text",
-    "line-through": "struck",
 }
+_SHOWN_WHEN_WIDE = r"(?:^| )(?:d-\w\w\w?-|\S+:)!?(?:block|flex|inline|grid|table|contents)"
+_HIDING_STYLES = r"(?<![\w-])(?:display:none|visibility:hidden|left:-\d{4,}px)"
+# KaTeX without its MathML. Its subscripts and superscripts differ only in this class of their first child.
+_KATEX_ROLES = {' class="mfrac"': "fraction", ' class="msupsub"': "sup"}
+_KATEX_LOWERED, _KATEX_BAR = ' class="vlist-t vlist-t2"', ' class="frac-line"'
+_CODE_BOX = r"white-space: ?pre(?![\w-])|[\"' ](?:w3-code|cm-content)[\"' ]"
 _HIDING_ROLES = frozenset(("hidden", "for the eye", "for the ear", "no text"))
 _GUTTER_CLASSES = frozenset("gutter line-number linenumber lineno linenos ln lnt hljs-ln-numbers blob-num".split())
 _CODE_LINE_CLASSES = frozenset(("line", "code-line", "token-line"))
@@ -867,13 +881,14 @@ _IMPLIED_ENDS = {
 }
 # The frame of a site holds almost half of its tags. It is set aside unparsed, unless it holds one of these.
 _FRAME_TAGS = {
-    "nav": (r"<(?i:nav|main|h1)", r"role=.?tab\b"),
+    "nav": (r"<(?i:nav|main|h1)", r"=.?(?:tab|pill)\b"),
     "footer": (r"<(?i:footer|main|h1|article)",),
     "header": (r"<(?i:header|main|h[1-6]|p\b|time)",),
 }
 _WANTED_META = re.compile("og:(?:title|type|url)|description|date|publish|modified|issued|refresh|price:")
 _FORMULA_IMAGE = re.compile(r"""alt="[^"]{0,300}[\\=^]|class="(?:[^"]{0,200} )?(?:latex|tex|math|equation)[ "]""")
 _MAX_DEPTH = 256
+_MAX_STRUCK_RULES = 20
 _MAX_OPEN_INLINES = 12
 _BREAK = "\x01"  # stands for <br> until white space is collapsed
 _CODE_LINE = "\x02"  # stands where markup, and no line end, parts two lines of code
@@ -957,8 +972,9 @@ def _is_gutter(attrs: str) -> bool:
 
 def _role(attrs: str) -> str:
     """What an element's attributes say about how it is shown, if anything."""
-    low = attrs.lower()  # a cheap look first: this runs for every tag
-    if "hidden" in low or "none" in low or "sr" in low or "screen" in low or "through" in low or "mw-edit" in low:
+    low = attrs.lower()  # a cheap look first, with no loop: this runs for every tag
+    may_hide = "hidden" in low or "none" in low or "sr" in low or "screen" in low or "999" in low
+    if may_hide or "strike" in low or "through" in low or "mw-edit" in low or '"tooltip"' in low:
         return _stated_role(attrs[:_MAX_ATTRS_CHARS])
     return ""
 
@@ -971,13 +987,22 @@ def _stated_role(source: str) -> str:
         return ""  # a formula's only text, and a part of a streamed page that a script will show
     if "hidden" in attrs and attrs["hidden"] != "until-found":
         return "hidden"
-    if re.search(r"(?<![\w-])(?:display:none|visibility:hidden)", style):
+    if re.search(_HIDING_STYLES, style) or attrs.get("role") == "tooltip":
         return "hidden"
     if attrs.get("aria-hidden", "").lower() == "true":
         return "for the eye"
-    if "line-through" in style:
+    if "line-through" in style or attrs.get("data-a-strike") == "true":
         return "struck"
+    if re.search(_SHOWN_WHEN_WIDE, classes):
+        return ""
     return next((_ROLES_BY_CLASS[name] for name in classes.split() if name in _ROLES_BY_CLASS), "")
+
+
+def _struck_classes(css: str) -> Iterator[str]:
+    """The classes that a style sheet strikes through wherever they stand."""
+    for match in itertools.islice(re.finditer("line-through", css), _MAX_STRUCK_RULES):
+        rule = css[max(match.start() - _MAX_ATTRS_CHARS, 0) : match.start()].rpartition("}")[2]
+        yield from re.findall(r"(?:^|,)\s*\.([\w-]+)\s*(?=,|$)", rule.partition("{")[0])
 
 
 class _PageParser(_Parser):
@@ -997,6 +1022,7 @@ class _PageParser(_Parser):
         self.marks: list[_Mark] = []
         self.seam = 0  # where in `pieces` an inline element last ended
         self.lead = self.latest_attrs = ""
+        self.struck_classes: set[str] = set()
 
     def finish(self) -> _Parsed:
         while self.depth:
@@ -1018,9 +1044,11 @@ class _PageParser(_Parser):
 
     def on_start(self, tag: str, attrs: str) -> None:
         if self.fragment and self.fragment in attrs:
-            self._note_anchor(attrs)
-        if tag in _BOX_TAGS or ("-" in tag and _is_custom_box(tag, attrs)):
+            self._note_anchor(tag, attrs)
+        if tag in _BOX_TAGS:
             self._start_box(tag, attrs)
+        elif "-" in tag and (tag.endswith(_CUSTOM_BOXES) or "tabpanel" in attrs):
+            self._start_box(tag, f'{attrs} role="{tag}"')  # a custom tag says what a class would
         elif tag in _VOID_TAGS:
             self._take_void(tag, attrs)
         elif attrs or tag in _ROLES or self.inlines:
@@ -1041,7 +1069,8 @@ class _PageParser(_Parser):
     def on_opaque(self, tag: str, attrs: str, source: str) -> bool:
         if tag in _FRAME_TAGS:
             is_a_posts_own = self.open_boxes["blockquote"] or (tag == "header" and self.open_boxes["article"])
-            if is_a_posts_own or any(re.search(pattern, source) for pattern in _FRAME_TAGS[tag]):
+            is_no_menu = tag == "nav" and "<p" in source and "href" not in source
+            if is_a_posts_own or is_no_menu or any(re.search(pattern, source) for pattern in _FRAME_TAGS[tag]):
                 return False
             self._end_run()
             if tag != "nav" and not _role(attrs):
@@ -1053,7 +1082,14 @@ class _PageParser(_Parser):
         elif tag in ("title", "script"):
             self.page.meta.setdefault(f"<{tag}>", unescape(source[:1000]))
         elif tag == "svg":
-            self._note_icon(tag, attrs)
+            name = re.match(r"\s*<title[^<>]*>([^<\"]*)", source)
+            self._note_icon(tag, f'{attrs} title="{name[1]}"' if name else attrs)
+        elif tag == "style" and "line-through" in source:
+            self.struck_classes.update(_struck_classes(source))
+        elif tag == "textarea" and "readonly" in attrs and "code" in attrs:
+            self._start_box("pre", attrs)
+            self.handle_data(_in_pieces(unescape, source))
+            self.on_end("pre")
         return True
 
     def _is_new_word(self, text: str) -> bool:
@@ -1066,10 +1102,11 @@ class _PageParser(_Parser):
             apart = last.isnumeric() and len(text) > 2 and text[:3].isalpha() and first.isascii()
         return apart and not (self.box.is_code or any(inline.role == "code" for inline in self.inlines))
 
-    def _note_anchor(self, source: str) -> None:
+    def _note_anchor(self, tag: str, source: str) -> None:
         attrs = _attributes(source)
         if self.fragment == attrs.get("id", attrs.get("name", "")).removeprefix("user-content-"):
-            self.page.anchor, self.fragment = len(self.page.runs), ""
+            ends_a_run = bool(self.pieces) and tag in _BOX_TAGS
+            self.page.anchor, self.fragment = len(self.page.runs) + ends_a_run, ""
 
     def _note_icon(self, tag: str, attrs: str) -> None:
         """A picture that opens a cell or an item may be a tick or a cross."""
@@ -1150,9 +1187,23 @@ class _PageParser(_Parser):
             self.page.times.append((len(self.page.runs), self.box, attrs))
         elif tag == "i" or self.box.tag == "td":
             self._note_icon(tag, attrs)
+        elif self.inlines and (part := self._part_of_a_formula(attrs)):
+            return part
         if "cfemail" in attrs:
             return "cloaked"
-        return _role(attrs) or role or ("label" if 'role="tab"' in attrs else "")
+        if 'role="checkbox"' in attrs:
+            self._add_marked(tag, f"{attrs} checked" if 'checked="true"' in attrs else attrs, "checkbox")
+        if self.struck_classes and not self.struck_classes.isdisjoint(_classes(attrs[:_MAX_ATTRS_CHARS])):
+            return _role(attrs) or "struck"
+        is_label = 'role="tab"' in attrs or "author" in attrs or "user" in attrs
+        return _role(attrs) or role or ("label" if is_label else "")
+
+    def _part_of_a_formula(self, attrs: str) -> str:
+        if attrs.startswith(_KATEX_BAR):
+            self.pieces.append(_BREAK)
+        elif attrs == _KATEX_LOWERED and self.inlines[-1].role == "sup":
+            self.inlines[-1].role = "sub"
+        return _KATEX_ROLES.get(attrs, "")
 
     def _end_inline(self, tag: str) -> bool:
         """End the innermost open inline element of that tag, if there is one."""
@@ -1206,8 +1257,8 @@ class _PageParser(_Parser):
             self.open_boxes[tag] += 1
             if tag in _STRUCTURE_TAGS:
                 self._start_structure(self.box)
-            elif "white-space" in attrs and tag == "div":
-                self.box.is_code = bool(re.search(r"white-space: ?pre(?![\w-])", attrs))
+            elif tag == "div" and ("white-space" in attrs or "w3-code" in attrs or "cm-content" in attrs):
+                self.box.is_code = bool(re.search(_CODE_BOX, attrs))
 
     def _start_structure(self, box: _Box) -> None:
         """Number a list's items, and file a table's cells by row."""
@@ -1262,10 +1313,6 @@ class _PageParser(_Parser):
             inline.start = 0
         self.page.runs.append(_Run(self.box, self.pieces, self.marks, self.lead))
         self.pieces, self.marks, self.seam, self.lead = [], [], 0, ""
-
-
-def _is_custom_box(tag: str, attrs: str) -> bool:
-    return tag.endswith(("-panel", "-comment", "-post")) or "tabpanel" in attrs
 
 
 def _parse_page(html: str, fragment: str = "") -> _Parsed:
@@ -1327,8 +1374,15 @@ def _is_in_tab_strip(box: _Box) -> bool:
     return any(_is_named(outer, _TAB_NAMES) for outer in around)
 
 
-def _is_panel(box: _Box) -> bool:
-    return "tab" in box.attrs.lower().replace("table", "") and _is_named(box, _PANEL_NAMES)  # a cheap look first
+def _possible_panels(page: _Parsed) -> tuple[set[_Box], set[_Box]]:
+    """The boxes that are named as panels, and those that a script shows or that stand in a group of code."""
+    named, unnamed = set(), set()
+    for box in _watched(page.boxes):
+        if ("tab" in box.attrs or "Tab" in box.attrs) and _is_named(box, _PANEL_NAMES):  # a cheap look first
+            named.add(box)
+        elif "x-show" in box.attrs or ("blocks" in box.parent.attrs and "code-group" in box.parent.parent.attrs):
+            unnamed.add(box)
+    return named, unnamed
 
 
 def _tabs(page: _Parsed, panels: list[_Box]) -> list[_Tab]:
@@ -1344,28 +1398,42 @@ def _tabs(page: _Parsed, panels: list[_Box]) -> list[_Tab]:
             labels = [(run.box, run.pieces)]
         for element, pieces in labels:
             label = _one_line("".join(pieces)[:1000])
-            is_tab = _is_named(element, _TAB_NAMES) or _is_in_tab_strip(run.box) or _references(element.attrs)
-            if is_tab and 0 < len(label) <= _MAX_LABEL_CHARS:
+            is_tab = _is_named(element, _TAB_NAMES) or _is_in_tab_strip(run.box)
+            if (is_tab or _references(element.attrs) or "click" in element.attrs) and 0 < len(
+                label
+            ) <= _MAX_LABEL_CHARS:
                 tabs.append(_Tab(place, element, label))
     return tabs
 
 
-def _tabs_in_order(tabs: list[_Tab], last: int, count: int) -> list[_Tab]:
-    """The strip that ends just before `tabs[last]`, if it has one tab for each of `count` panels."""
-    first = last - 1
-    while first > 0 and last - first <= count and _are_neighbours(tabs[first - 1], tabs[first]):
-        first -= 1
-    return tabs[first:last] if first >= 0 and last - first == count else []
+def _strips(tabs: list[_Tab], panels: list[_Box]) -> dict[int, list[_Tab]]:
+    """The tabs that stand side by side, by the run at which each such strip ends. One inside a panel starts anew."""
+    panel_starts = {panel.start for panel in panels}
+    strips: list[list[_Tab]] = []
+    for before, tab in zip([None, *tabs], tabs):
+        is_beside = before and before.element.tag == tab.element.tag and tab.start - before.start < 2
+        if not is_beside or (before and before.start < tab.start and tab.start in panel_starts):
+            strips.append([])
+        strips[-1].append(tab)
+    return {strip[-1].start: strip for strip in strips}
 
 
-def _are_neighbours(one: _Tab, other: _Tab) -> bool:
-    return other.start <= one.start + 1 and one.element.tag == other.element.tag
+def _tabs_by_place(strips: dict[int, list[_Tab]], row: list[_Box]) -> list[_Tab]:
+    """A tab for each panel of a row: from the strip over the row, or the one just before each. Otherwise none."""
+    ends = range(row[0].start - 1, row[0].start - _MAX_TABS, -1)
+    strip = next((strips[end] for end in ends if end in strips), [])
+    if len(row) == 1:  # the page holds only the panel that is open
+        return [tab for tab in strip if 'aria-selected="true"' in tab.element.attrs]
+    if len(strip) == len(row):
+        return strip
+    singles = [strips[panel.start - 1][0] for panel in row if len(strips.get(panel.start - 1, ())) == 1]
+    return singles if len(singles) == len(row) else []
 
 
-def _pair_tabs(page: _Parsed, panels: list[_Box]) -> dict[_Box, _Tab]:
-    """Each panel's tab: the one that names it, or else the one that stands in the same place in its row."""
+def _pair_tabs(page: _Parsed, panels: list[_Box], switched: Container[_Box]) -> dict[_Box, _Tab]:
+    """Each panel's tab: the one that names it, or else the one in its place. `switched` ones need both."""
     tabs = _tabs(page, panels)
-    starts = [tab.start for tab in tabs]
+    strips = _strips(tabs, panels)
     by_reference = {name: tab for tab in tabs for name in _references(tab.element.attrs)}
     by_id = {_own_id(tab.element): tab for tab in tabs}
     rows = collections.defaultdict(list)
@@ -1373,14 +1441,14 @@ def _pair_tabs(page: _Parsed, panels: list[_Box]) -> dict[_Box, _Tab]:
         rows[panel.parent].append(panel)
     pairs = {}
     for row in _watched(list(rows.values())):
-        strip = _tabs_in_order(tabs, bisect.bisect_left(starts, row[0].start), len(row)) if len(row) > 1 else []
+        by_place = _tabs_by_place(strips, row)
         for position, panel in enumerate(row):
             attrs = _attributes(panel.attrs)
             tab = by_reference.get(attrs.get("id", "")) or by_id.get(attrs.get("aria-labelledby") or "<none>")
-            if tab and (tab in strip or (tab.start < panel.start and _is_panel(panel))):
+            if tab and (tab in by_place if panel in switched else tab.start < panel.start):
                 pairs[panel] = tab
-            elif strip and _is_panel(panel):
-                pairs[panel] = strip[position]
+            elif by_place and panel not in switched:
+                pairs[panel] = by_place[position]
     return pairs
 
 
@@ -1426,10 +1494,11 @@ def _view(page: _Parsed) -> _View:
     controls = page.controls + [(box.start, box.attrs) for box in page.boxes if "aria-controls" in box.attrs]
     control_of = {name: run for run, attrs in _watched(controls) for name in _references(attrs)} if hidden else {}
     switches = {box.parent for box in _watched(hidden) if _own_id(box) in control_of}
-    panels = [
-        box for box in _watched(page.boxes) if _is_panel(box) or (box.parent in switches and _own_id(box) in control_of)
-    ]
-    pairs = _pair_tabs(page, panels) if panels else {}
+    named, unnamed = _possible_panels(page)
+    switched = {box for box in page.boxes if box.parent in switches and _own_id(box) in control_of} - named
+    panels = sorted(named | unnamed | switched, key=lambda box: (box.start, -box.stop, box.attrs))
+    pairs = _pair_tabs(page, panels, switched) if panels else {}
+    row_sizes = collections.Counter(panel.parent for panel in named)
     view = _View({tab.element for tab in pairs.values()}, {panel: tab.label for panel, tab in pairs.items()})
     for panel in set(panels).difference(pairs):
         attrs = _attributes(panel.attrs)
@@ -1441,7 +1510,8 @@ def _view(page: _Parsed) -> _View:
             is_seen = _stands_for_a_picture(page, box)
         else:
             has_control = box.start - _REACH <= control_of.get(_own_id(box), -math.inf) <= box.stop + _REACH
-            can_open = box in pairs or box in answers or _is_panel(box) or has_control or _follows_a_control(page, box)
+            is_tabbed = box in pairs or (box in named and row_sizes[box.parent] > 1)
+            can_open = is_tabbed or box in answers or has_control or _follows_a_control(page, box)
             is_seen = can_open and box.role != "no text" and not _is_in_a_dialog(box)
         if not is_seen:
             view.unseen.add(box)
@@ -1473,9 +1543,9 @@ def _grouped(term: str) -> str:
     return term if re.fullmatch(r"[-−+]?[\w.]+|.", term) else f"({term})"
 
 
-def _script(tag: str, before: str, text: str) -> str:
+def _script(role: str, before: str, text: str) -> str:
     """Raised or lowered text, marked where it would change what it follows, unlike "1st" or "H2O"."""
-    if tag == "sub":
+    if role == "sub":
         if before.endswith("log"):
             return f"_{text} "
         runs_on = before[-1:].isdigit() == text[0].isdigit() and (before[-1:] + text[0]).isalnum()
@@ -1586,6 +1656,9 @@ class _Sentence:
             return self._raised_or_lowered(mark, text)
         if role == "struck":
             return _struck(text)
+        if role == "fraction":
+            below, _, above = text.replace("\u200b", "").partition(_BREAK)
+            return f" {_grouped(above.strip())}/{_grouped(below.strip())}" if above else text
         if role == "formula":
             return _formula(element, text).strip()
         if role == "cloaked":
@@ -1596,6 +1669,8 @@ class _Sentence:
         """Whether a button or a hidden element belongs to the words. Of twins for the eye and the ear, one does."""
         element, box = mark[2], self.run.box
         if element.role == "button":
+            if 'role="tab"' in element.attrs and 'aria-selected="false"' in element.attrs:
+                return False
             before, after = self._around(mark)
             opens_a_heading = (box.tag in _HEADINGS or box.tag in ("dt", "th")) and not re.search(r"[^\W\d]{2}", before)
             heads = opens_a_heading or text.rstrip().endswith(_QUESTION_MARKS)
@@ -1604,7 +1679,9 @@ class _Sentence:
         if self.reveal or element.role == "no text":
             return element.role != "no text"
         if element.role == "for the ear":
-            return self._has_twin(mark, ["for the eye"])
+            before, after = self._around(mark)
+            parts_digits = before[-1:].isdigit() and after[:1].isdigit()  # as the + in 2+1/2
+            return parts_digits or self._has_twin(mark, ["for the eye"])
         if element.role == "for the eye":
             is_repeated = any(text.strip() in side for side in self._around(mark))
             is_price = re.search(_MONEY, text[:100]) and not is_repeated
@@ -1614,14 +1691,16 @@ class _Sentence:
 
     def _raised_or_lowered(self, mark: _Mark, text: str) -> str:
         start, end, element = mark
-        before, inner = self._around(mark)[0], text.strip()
+        (before, after), inner = self._around(mark), text.replace("\u200b", "").strip()
         if not inner or len(inner) > _MAX_LABEL_CHARS:
             return text
-        if element.tag == "sup" and not self.run.box.is_code:
+        if inner.isdigit() and re.match(r"[/⁄]\d", after):
+            return f" {inner}" if before[-1:].isdigit() else text  # the top of a fraction
+        if element.role == "sup" and not self.run.box.is_code:
             is_link = self._has_twin(mark, ["link"]) and self.edges[start] & self.edges[end] >= {"link"}
             if is_link or inner[0] + inner[-1] == "[]" or re.search("reference|note|cite", element.attrs):
                 return ""  # a footnote's mark
-        marked = _script(element.tag, before[-20:], inner)
+        marked = _script(element.role, before[-20:], inner)
         return text if marked == inner else marked
 
     def _picture(self, mark: _Mark) -> str:
@@ -1662,6 +1741,7 @@ def _resolved(run: _Run, unseen: Container[object], reveal: bool) -> _Run:
 # Blocks: a parsed page in; the paragraphs, code and tables that a visitor sees out
 # ======================================================================================================================
 
+_SHORT_CHARS = 200  # below which a block may be a byline, a title or a label
 _MAX_SPAN = 50  # columns
 # A cell of data has at most so many blocks, of so many characters, and none of these kinds.
 _CELL_LIMITS = {"with headings": (20, 3000, {"grid"}), "plain": (4, 400, {"grid", "pre", "h1", "h2"})}
@@ -1743,7 +1823,7 @@ def _block_of(run: _Run, unseen: Container[object], reveal: bool) -> _Block | No
     text = _collapse("".join(run.pieces))
     if not text.strip("\u200b\u200c\u200d\ufeff" + _CODE_LINE):
         return None
-    if run.box.role == "struck":
+    if "struck" in (run.box.role, run.box.parent.role, run.box.parent.parent.role):
         text = _struck(text)
         run = _Run(run.box, [text], [], run.lead)
     return _Block(run.box.tag, text, run, linked)
@@ -1758,7 +1838,7 @@ def _icon_cell(runs: list[_Run]) -> _Cell:
             if element.role == "checkbox":
                 label = _tick(attrs)
             label = _collapse(label or "".join(run.pieces[start:end]))
-            if element.role not in ("hidden", "button") and 0 < len(label) <= _MAX_LABEL_CHARS:
+            if element.role != "hidden" and 0 < len(label) <= _MAX_LABEL_CHARS:
                 return (_Block("td", label, _Run(run.box, [label])),)
     return ()
 
@@ -1875,6 +1955,66 @@ def _buttons(layout: _Layout) -> dict[int, list[_Block]]:
 
 
 # ======================================================================================================================
+# Posts: a post's blocks in; a line that says who wrote it out
+# ======================================================================================================================
+
+# A post's name ends in the word for one, unlike those of its parts, such as "comment-body".
+_POST_NAMES = r"""(?xi) (?: post | answer | question | comment | message | reply | postbit | postcontainer | comtr
+    | issue-body | topic-body | blockpost ) (?: [-_]?\d+ | [-_](?:item|container|wrapper) )? (?!\S)"""
+_AUTHOR_NAMES = (
+    r"(?i)author|user[-_]?(?:name|details|link|info)|creator|poster|byline|hnuser|comment[-_](?:user|header|meta)"
+)
+_PROFILE_LINKS = r"(?i)/(?:u|users?|members?|profiles?|people)/|member\.php|viewprofile|action=profile|user\?id="
+_SCORE_NAMES = r"(?i)upvoteCount|vote-?count|(?<![\w-])(?:score|votes|points|post-likes)(?![\w-])"
+_ACCEPTED_NAMES = r"(?i)(?<![\w-])(?:is-)?accepted|acceptedAnswer|(?:is-|--)solution|best-?answer"
+_NO_NAME = r"(?i)^[@#]|^[\W\d]+$|\d:\d\d|\b(?:log ?in|sign ?(?:in|up)|register|quote|reply|author|profile|ago)\b"
+_MAX_NAME_CHARS = 40
+_MAX_BYLINE_BLOCKS = 200  # of a post, that are searched for its author
+
+
+def _is_post(box: _Box) -> bool:
+    return _is_named(box, _POST_NAMES)
+
+
+def _author_in(block: _Block) -> tuple[int, str]:
+    """How sure it is that a block names its post's author, and the name. A link is surer than plain text."""
+    run, around = block.run, (block.box, block.box.parent)
+    is_in_byline = any(_is_named(box, _AUTHOR_NAMES) for box in around) or re.search(_AUTHOR_NAMES, run.lead)
+    is_stated = any('itemprop="author' in box.attrs for box in around)
+    claims = [(1, block.text)] if is_in_byline else []
+    for start, end, element in reversed(run.marks):
+        is_profile = re.search(_PROFILE_LINKS, element.attrs) or _is_named(element, _AUTHOR_NAMES)
+        if element.role in ("link", "label") and (is_in_byline or is_profile):
+            claims.append((2, _collapse("".join(run.pieces[start:end]))))
+    for sureness, name in reversed(claims):
+        if 1 < len(name) <= _MAX_NAME_CHARS and not re.search(_NO_NAME, name):
+            return sureness + is_stated, name
+    return 0, ""
+
+
+def _is_a_score(block: _Block) -> bool:
+    if not re.fullmatch(r"[-−+]?[\d,.]{1,8}k?(?: points?| [Ll]ikes?)?", block.text):
+        return False
+    return _is_named(block.box, _SCORE_NAMES) or bool(re.search(_SCORE_NAMES, block.run.lead))
+
+
+def _post_label(post: _Box, blocks: list[_Block]) -> tuple[str, list[_Block]]:
+    """A post's author, score and accepted mark as one line, and the blocks that said no more than that."""
+    attrs = _attributes(post.attrs)
+    bylines = [block for block in blocks if len(block.text) < _SHORT_CHARS and block.kind != "pre"]
+    _, author = max(map(_author_in, bylines), key=operator.itemgetter(0), default=(0, ""))
+    author = attrs.get("data-author-username") or attrs.get("data-author") or attrs.get("author") or author
+    counts = list(filter(_is_a_score, bylines))
+    score = attrs.get("data-score") or attrs.get("score") or (counts[0].text.partition(" ")[0] if counts else "")
+    facts = [_one_line(author)[:_MAX_NAME_CHARS], score and f"score {_one_line(score)[:20]}"]
+    if _is_named(post, _ACCEPTED_NAMES):
+        facts.append("accepted answer")
+    signatures = [block for block in bylines if author and len(block.text) < 2 * _MAX_NAME_CHARS]
+    replaced = [block for block in signatures if _author_in(block)[1] == author and block.text[-1] not in ".!?"]
+    return ", ".join(filter(None, facts)), replaced + counts + [block for block in bylines if block.text == author]
+
+
+# ======================================================================================================================
 # Outline: blocks in; the page's headline and prose, and what the names of its boxes hint at, out
 # ======================================================================================================================
 
@@ -1889,7 +2029,7 @@ _CLUE_WORDS = {
     "in overlay": "<dialog> dialog modal popup overlay popover tooltip lightbox toast",
     "in consent": "cookie consent gdpr onetrust ot cmplz privacy cky ccpa",
     "in small print": "disclaimer disclosure legal copyright footnote term affiliate",
-    "in comments": "comment disqus respond reply kommentar commentlist",
+    "in comments": "comment disqus respond reply kommentar commentlist comtr",
     "in reviews": "review yotpo okendo jdgm rating",
     "in related": """related recommended recommendation popular trending similar upsell crosssell recirc outbrain
         taboola suggested latest recent readmore more next prev previous""",
@@ -1931,11 +2071,12 @@ _PROSE_KINDS = {
 }
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}|(?<![^-_])(?:ad|ot)(?![^-_])")  # short ones turn up in hashes
 _FIRST_CLASS = re.compile(r"""class=.([^ "']{0,79})""")
+_POST_CLUES = frozenset(("in post", "in comments"))
+_MAX_KINDS_OF_POST = 5
 _THREAD_NAMES = r"(?i)forum|thread(?![a-z])|discussion|viewtopic|phpbb|vbulletin"
 _THREAD_URLS = r"""(?x) forum | viewtopic | showthread | show_bug | /(?:threads?|discussions?|comments|questions)/
     | /(?:issues|pull|merge_requests|ticket)/\d+/?(?:$|[?#]) | /browse/[A-Z]+-\d"""
 _PROSE_CHARS = 60  # the least that a block of prose has
-_SHORT_CHARS = 200  # below which a block takes the clues of the inline element that it starts in
 _REGION_CHARS = 1500  # the least that a box has to be a region of the page
 _SECTION_CHARS = 300  # the same, to be a heading's section
 _TITLE_LIKENESS = 0.4  # that makes a lesser heading the headline
@@ -2030,12 +2171,30 @@ class _Outline:
             return True
         if sum(_first_class(box.attrs) == "answer" for box in self.boxes if "answer" in box.attrs) > 1:
             return True
+        if self._is_all_posts(prose):
+            return True
         large = [box for box in self.groups if prose.share(box) > _LARGE_SHARES["prose"]]
         if self.headline >= 0 and self.texts[self.headline].endswith(_QUESTION_MARKS):
             rest = min(prose.all / 3, 700)  # a question that is little but its comments is a thread too
             if any(prose.all - prose.within(box) < rest and _is_named(box, "comments") for box in large):
                 return True
         return any(_is_named(box, _THREAD_NAMES) for box in large)
+
+    def _is_all_posts(self, prose: _Totals) -> bool:
+        """Whether nearly all of the prose is in posts of one kind that say who wrote them, and link to no story."""
+        kinds = collections.defaultdict(list)
+        for box in _watched(self.groups[::-1]):
+            if not _POST_CLUES.isdisjoint(_element_clues(box.tag, box.attrs[:_NAMING_CHARS])) and _is_post(box):
+                kinds[box.tag, _first_class(box.attrs)].append(box)
+        for posts in itertools.islice((posts for posts in kinds.values() if len(posts) > 1), _MAX_KINDS_OF_POST):
+            inside = self.covered(posts)
+            outside = prose.all - sum(itertools.compress(map(operator.sub, prose[1:], prose), inside))
+            if outside < min(prose.all / 3, _SHORT_CHARS) and sum(map(self.text.share, posts)) > 1 / 3:
+                blocks = list(itertools.compress(self.blocks, inside))[:_MAX_BYLINE_BLOCKS]
+                stories = {block.text for block in blocks if block.kind in _HEADINGS and block.linked}
+                if len(stories) < 3 and len({name for _, name in map(_author_in, blocks) if name}) > 1:
+                    return True
+        return False
 
     def _container_clues(self, prose: _Totals) -> list[frozenset[str]]:
         """For each block, the clues of all the boxes around it."""
@@ -2094,6 +2253,14 @@ class _Outline:
         while box is not box.parent and (box.end - box.first < 3 or self.text.within(box) < _SECTION_CHARS):
             box = box.parent
         return box
+
+    def covered(self, boxes: Iterable[_Box]) -> list[bool]:
+        """For each block, whether it is in one of these boxes, which come outermost first."""
+        inside = [False] * len(self.blocks)
+        for box in boxes:
+            if not inside[box.first]:
+                inside[box.first : box.end] = [True] * (box.end - box.first)
+        return inside
 
     def inside(self, box: _Box, value: float = 1, outside: float = 0) -> list[float]:
         """A feature that has one value for the blocks in a box, and another for the rest."""
@@ -2271,22 +2438,19 @@ def _place_features(outline: _Outline) -> _Features:
 
 def _outside_named_body(outline: _Outline) -> list[float]:
     """Where boxes have names like "article-body", the share of the prose that they hold, for the other blocks."""
-    inside, total = [False] * len(outline.blocks), outline.prose.all + 1
-    for box in reversed(outline.boxes):
-        if not inside[box.first] and outline.prose.within(box) > _BODY_SHARE * total and _is_named(box, _BODY_NAMES):
-            inside[box.first : box.end] = [True] * (box.end - box.first)
+    total = outline.prose.all + 1
+    large = (box for box in reversed(outline.boxes) if outline.prose.within(box) > _BODY_SHARE * total)
+    inside = outline.covered(box for box in large if _is_named(box, _BODY_NAMES))
     share = sum(itertools.compress(outline.prose_sizes, inside)) / total
     return [0 if flag else share for flag in inside]
 
 
 def _in_other_articles(outline: _Outline) -> list[float]:
     """Small <article>s are teasers where the page has prose of its own, and are the content of a listing."""
-    prose, inside = outline.prose, [False] * len(outline.blocks)
+    prose = outline.prose
     articles = [box for box in reversed(outline.boxes) if box.tag == "article" and not outline.is_thread]
-    for box in articles:
-        is_other = not (inside[box.first] or box.first <= outline.headline < box.end)
-        if is_other and prose.share(box) < _TEASER_SHARE:
-            inside[box.first : box.end] = [True] * (box.end - box.first)
+    others = (box for box in articles if not box.first <= outline.headline < box.end)
+    inside = outline.covered(box for box in others if prose.share(box) < _TEASER_SHARE)
     own_prose = min((prose.all - sum(itertools.compress(outline.prose_sizes, inside))) / _REGION_CHARS, 1)
     return [own_prose * flag for flag in inside]
 
@@ -2521,81 +2685,50 @@ def _main_content(outline: _Outline, url: str) -> list[bool]:
 
 
 # ======================================================================================================================
-# Threads: a discussion's blocks in; a line that says who wrote each post out
+# Threads: a discussion's outline in; its posts kept, each under its label, out
 # ======================================================================================================================
 
-# A post's name ends in the word for one, unlike those of its parts, such as "comment-body".
-_POST_NAMES = r"""(?xi) (?: post | answer | question | comment | message | reply | postbit | postcontainer | comtr
-    | issue-body | topic-body | blockpost ) (?: [-_]?\d+ | [-_](?:item|container|wrapper) )? (?!\S)"""
-_AUTHOR_NAMES = (
-    r"(?i)author|user[-_]?(?:name|details|link|info)|creator|poster|byline|hnuser|comment-(?:user|header|meta)"
-)
-_PROFILE_LINKS = r"(?i)/(?:u|users?|members?|profiles?|people)/|member\.php|viewprofile|action=profile|user\?id="
-_SCORE_NAMES = r"(?i)upvoteCount|vote-?count|(?<![\w-])(?:score|votes|points)(?![\w-])"
-_ACCEPTED_NAMES = r"(?i)(?<![\w-])(?:is-)?accepted|acceptedAnswer|(?:is-|--)solution|best-?answer"
-_NO_NAME = r"(?i)^[@#]|^[\W\d]+$|\d:\d\d|\b(?:log ?in|sign ?(?:in|up)|register|quote|reply|author|profile|ago)\b"
-_MAX_NAME_CHARS = 40
-_MAX_BYLINE_BLOCKS = 200  # of a post, that are searched for its author
+
+def _look(block: _Block) -> tuple[str, ...]:
+    return block.kind, _first_class(block.box.attrs), _first_class(block.box.parent.attrs)
 
 
-def _author_in(block: _Block) -> tuple[int, str]:
-    """How sure it is that a block names its post's author, and the name. A link is surer than plain text."""
-    run, around = block.run, (block.box, block.box.parent)
-    is_in_byline = any(_is_named(box, _AUTHOR_NAMES) for box in around) or re.search(_AUTHOR_NAMES, run.lead)
-    is_stated = any('itemprop="author' in box.attrs for box in around)
-    claims = [(1, block.text)] if is_in_byline else []
-    for start, end, element in reversed(run.marks):
-        is_profile = re.search(_PROFILE_LINKS, element.attrs) or _is_named(element, _AUTHOR_NAMES)
-        if element.role == "link" and (is_in_byline or is_profile):
-            claims.append((2, _collapse("".join(run.pieces[start:end]))))
-    for sureness, name in reversed(claims):
-        if 1 < len(name) <= _MAX_NAME_CHARS and not re.search(_NO_NAME, name):
-            return sureness + is_stated, name
-    return 0, ""
-
-
-def _post_label(post: _Box, blocks: list[_Block]) -> tuple[str, list[_Block]]:
-    """A post's author, score and accepted mark as one line, and the blocks that said no more than that."""
-    attrs = _attributes(post.attrs)
-    bylines = [block for block in blocks if len(block.text) < _SHORT_CHARS and block.kind != "pre"]
-    _, author = max(map(_author_in, bylines), key=operator.itemgetter(0), default=(0, ""))
-    author = attrs.get("data-author-username") or attrs.get("data-author") or attrs.get("author") or author
-    numbers = (block for block in bylines if re.fullmatch(r"[-−+]?[\d,.]{1,8}k?(?: points?)?", block.text))
-    counts = [n.text for n in numbers if _is_named(n.box, _SCORE_NAMES) or re.search(_SCORE_NAMES, n.run.lead)]
-    score = attrs.get("data-score") or attrs.get("score") or next(iter(counts), "")
-    facts = [_one_line(author)[:_MAX_NAME_CHARS], score and f"score {_one_line(score)[:20]}"]
-    if _is_named(post, _ACCEPTED_NAMES):
-        facts.append("accepted answer")
-    signatures = [block for block in bylines if author and block.kind != "p" and len(block.text) < 2 * _MAX_NAME_CHARS]
-    replaced = [block for block in signatures if block.text.startswith(f"{author} ")]
-    return ", ".join(filter(None, facts)), replaced + [block for block in bylines if block.text in (author, score)]
-
-
-def _is_posted_text(outline: _Outline, index: int) -> bool:
+def _is_posted_text(outline: _Outline, index: int, looks: Container[tuple[str, ...]]) -> bool:
+    """Whether a block of a post is a plain paragraph, or looks like what was kept of other posts."""
     block = outline.blocks[index]
-    is_plain = outline.links[index] < 0.5 and outline.clues[index].isdisjoint(_NOT_RUNNING_TEXT | {"in header"})
-    return is_plain and outline.copies[index] == 1 and block.kind in ("p", "pre")
+    is_plain = block.kind in ("p", "pre") and outline.clues[index].isdisjoint(_NOT_RUNNING_TEXT | {"in header"})
+    return outline.links[index] < 0.5 and outline.copies[index] == 1 and (is_plain or _look(block) in looks)
+
+
+def _cards_of_authors(outline: _Outline) -> set[_Box]:
+    """Where no box is named as a post: the largest boxes that each link to one author."""
+    links = _Totals(len(block.text) < _SHORT_CHARS and _author_in(block)[0] > 1 for block in _watched(outline.blocks))
+    return {box for box in outline.groups if links.within(box) == 1 < links.within(box.parent)}
 
 
 def _label_posts(layout: _Layout, outline: _Outline, keep: list[bool]) -> None:
     """Keep what each post says, under a label. Its stray lines of name and score are then as good as unseen."""
+    posts = set(filter(_is_post, _watched(outline.boxes))) or _cards_of_authors(outline)
     post_around: dict[_Box, _Box | None] = {outline.root: None}
     for box in _watched(outline.boxes[::-1]):
-        is_post = box.tag.endswith(("-comment", "-post")) or _is_named(box, _POST_NAMES)
-        post_around[box] = box if is_post else post_around[box.parent]
+        post_around[box] = box if box in posts else post_around[box.parent]
     own_blocks: dict[_Box, list[int]] = collections.defaultdict(list)
-    for index, block in enumerate(outline.blocks):
+    looks = set()
+    for index, block in enumerate(_watched(outline.blocks)):
         if post := post_around[block.box]:
             own_blocks[post].append(index)
+            if keep[index] and outline.sizes[index] > _PROSE_CHARS and not block.linked:
+                looks.add(_look(block))
     for post, indexes in _watched(list(own_blocks.items()), step=10):
         label, replaced = _post_label(post, [outline.blocks[index] for index in indexes[:_MAX_BYLINE_BLOCKS]])
         if label:
             layout.labels[post] = label
+            is_lost = not any(keep[index] for index in indexes if outline.blocks[index] not in replaced)
             for index in indexes:
                 if outline.blocks[index] in replaced:
                     keep[index] = False
                     layout.unseen.add(outline.blocks[index])
-                elif _is_posted_text(outline, index):
+                elif _is_posted_text(outline, index, looks if is_lost else ()):
                     keep[index] = True
 
 
@@ -2605,6 +2738,7 @@ def _label_posts(layout: _Layout, outline: _Outline, keep: list[bool]) -> None:
 
 _MAX_NODES = 2000
 _MAX_FACTS = 100  # of one kind
+_LINKED_KEYS = {"offers", "address", "acceptedAnswer"}  # whose value may be only the @id of another node
 _MAX_JSON_CHARS = 1 << 21
 _OTHERS_TYPES = r"WebSite|Organization|Person|Review|Comment|Answer|ImageObject|VideoObject"  # not the page itself
 _DATE_METAS = {
@@ -2614,6 +2748,8 @@ _DATE_METAS = {
 }
 _DATE_LABELS = {"datePublished": r"(?i)publish|pubdate|posted", "dateModified": r"(?i)updat|modif|revi[es]|edited"}
 _BYLINE_BLOCKS = range(-2, 5)  # from the headline
+_CLOSING_BLOCKS = 10  # in which a page may say when it was last changed
+_MAX_MARKED_DATES = 50
 _Node = dict[str, Any]
 
 
@@ -2639,12 +2775,17 @@ def _json_ld_nodes(scripts: list[str]) -> list[_Node]:
     decoder = json.JSONDecoder(strict=False, parse_float=str)  # a price keeps its zeros
     for script in _watched(scripts[:_MAX_NODES], step=1):
         with contextlib.suppress(ValueError, RecursionError):  # the rest of the page is still good
-            start = re.search(r"[{]|\[\s{0,99}[{]", script)  # after any CDATA or comment wrapper
+            start = re.search(r"[{]|(?<!CDATA)\[\s{0,99}[{]", script)  # after any CDATA or comment wrapper
             found += _listed(decoder.raw_decode(script[:_MAX_JSON_CHARS], start.start() if start else 0)[0])
     nodes = [node for node in found if isinstance(node, dict)]
     for node in itertools.islice(nodes, _MAX_NODES):
         nodes += _nodes_in(node, "@graph") + _nodes_in(node, "mainEntity")
-    return nodes[:_MAX_NODES]
+    del nodes[_MAX_NODES:]
+    by_id = {str(node["@id"]): node for node in nodes if "@id" in node and len(node) > 1}
+    for node in nodes:
+        for key in node.keys() & _LINKED_KEYS:
+            node[key] = [by_id.get(str(inner.get("@id")), inner) for inner in _nodes_in(node, key)] or node[key]
+    return nodes
 
 
 def _types(nodes: list[_Node]) -> str:
@@ -2658,7 +2799,8 @@ def _own_texts(nodes: list[_Node], *keys: str) -> list[str]:
 
 
 def _price(offer: _Node) -> str:
-    stated = next(iter(_nodes_in(offer, "priceSpecification")), {})
+    specifications = _nodes_in(offer, "priceSpecification")
+    stated = next((one for one in specifications if not re.search("List|Strike|MSRP", str(one.get("priceType")))), {})
     amounts = _words_in(offer, "price") or _words_in(offer, "lowPrice") + _words_in(offer, "highPrice")
     amount = " to ".join(dict.fromkeys(amounts or _words_in(stated, "price")))
     currency = _words_in(offer, "priceCurrency") or _words_in(stated, "priceCurrency")
@@ -2740,23 +2882,44 @@ def _dates_the_page(outline: _Outline, index: int) -> bool:
     return block.linked < 30  # a teaser's link holds its title too
 
 
-def _shown_dates(layout: _Layout, outline: _Outline) -> Iterator[tuple[str, str]]:
-    """Each date that the page marks or spells out as its own, with the schema's name for its kind."""
-    claims = []
-    for run, box, source in layout.page.times[:50]:
+def _is_prose(text: str) -> bool:
+    """Whether a text is a sentence, in which a date is that of some event, and not a byline."""
+    return len(text) >= (_PROSE_CHARS if text.endswith(".") else _SHORT_CHARS)
+
+
+def _marked_dates(layout: _Layout, outline: _Outline) -> Iterator[tuple[int, str, str]]:
+    """For each element that is marked as a date: its block, the words that may say what it dates, and the date."""
+    for run, box, source in layout.page.times[:_MAX_MARKED_DATES]:
         attrs, index = _attributes(source), layout.places[run]
-        if index < len(outline.blocks):
-            label = source + box.attrs[:200] + outline.texts[index][:20]
-            claims.append((index, label, attrs.get("datetime") or attrs.get("content", "")))
+        if index < len(outline.blocks) and ("itemprop" in attrs or not _is_prose(outline.texts[index])):
+            label = source + box.attrs[:_SHORT_CHARS] + outline.texts[index][:_LABEL_CHARS]
+            yield index, label, attrs.get("datetime") or attrs.get("content", "")
+
+
+def _spelled_dates(outline: _Outline) -> Iterator[tuple[int, str, str]]:
+    """The same for what may be a date in the words around the headline: after a label, or anywhere in a byline."""
     for index in (outline.headline + offset for offset in _BYLINE_BLOCKS if outline.headline >= 0):
-        text = "".join(outline.texts[index : index + 1])[:_SHORT_CHARS]
-        for match in re.finditer(r"(?i)\b(published|posted|updated|modified)(?: on)?:? (?=(.{6,30}))", text):
-            claims.append((index, match[1], match[2]))
-    for index, label, date in claims:
+        if 0 <= index < len(outline.blocks):
+            text = outline.texts[index][:_SHORT_CHARS]
+            for match in re.finditer(r"(?i)\b(published|posted|updated|modified)(?: on)?:? (?=(.{6,30}))", text):
+                yield index, match[1], match[2]
+            if "in byline" in outline.clues[index] and not _is_prose(text):
+                for match in re.finditer(r"(?<!\S)(?=(.{6,30}))", text):
+                    yield index, text[: match.start()][-_LABEL_CHARS:], match[1]
+
+
+def _shown_dates(layout: _Layout, outline: _Outline) -> Iterator[tuple[str, str]]:
+    """Each date that the page shows as its own, with the schema's name for its kind."""
+    for index, label, date in itertools.chain(_marked_dates(layout, outline), _spelled_dates(outline)):
         kinds = [kind for kind, pattern in _DATE_LABELS.items() if re.search(pattern, label)]
-        is_byline = index - max(outline.headline, 0) in _BYLINE_BLOCKS
-        if index >= 0 and (kinds or is_byline) and _dates_the_page(outline, index):
+        is_masthead = index < outline.headline and "in header" in outline.clues[index] - outline.clues[outline.headline]
+        is_byline = index - max(outline.headline, 0) in _BYLINE_BLOCKS and not is_masthead
+        if (kinds or is_byline) and _dates_the_page(outline, index):
             yield next(iter(kinds), "datePublished"), date
+    for source in [*outline.texts[-_CLOSING_BLOCKS:], *layout.page.frame]:
+        if match := re.search(r"(?s)ast (?:edited|updated|modified)\b(?: on)?:?(.{6,300})", source):
+            is_own = match.start() == 1 or re.search(r"(?:>\s*L|page was l)$", source[: match.start()][-50:])
+            yield "dateModified", _one_line(re.sub(r"<[^<>]*>", " ", match[1])) if is_own else ""
 
 
 def _dates(layout: _Layout, outline: _Outline | None, nodes: list[_Node]) -> tuple[str | None, str | None]:
@@ -2983,22 +3146,24 @@ _WALLS = {
         r"""(?:verify|verifying|confirm|prove)\ (?:that\ )?you(?:\ are|'re)\ (?:a\ )?(?:human|not\ a\ (?:ro)?bot)
         | checking\ (?:your\ browser|if\ the\ site\ connection) | and\ cookies\ to\ continue | unusual\ traffic
         | enable\ js\ and\ disable\ any\ ad\ blocker | incapsula\ incident | press\ (?:&|and)\ hold
-        | wait\ for\ verification""",
+        | set\ up\ anubis | wait\ for\ verification | sure\ you(?:\ are|'re)\ not\ a\ (?:ro)?bot""",
     ),
     "the site refused the request": (
         r"""access\ (?:to\ this\ page\ has\ been\ )?(?:denied|restricted|blocked) | (?:40[13]\W+)?forbidden
         | request\ (?:rejected|blocked) | (?:429\W+)?too\ many\ requests | (?:sorry,\ )?you(?:\ have|'ve)\ been\ blocked
         | (?:50\d\W+)?service\ (?:temporarily\ )?unavailable | zugriff\ verweigert | accès\ refusé""",
         r"""you\ do(?:n't|\ not)\ have\ permission\ to\ (?:access|view) | you(?:\ have|'ve)\ been\ blocked
-        | (?:not\ |un)available\ (?:to\ \w+\ )?in\ your\ (?:country|region|location)
+        | (?:not\ |un)available\ (?:to\ \w+\ )?in\ (?:your|most\ \w+)\ (?:countr|region|location)
         | your\ request\ (?:was|has\ been)\ blocked""",
     ),
     "the site says that the page does not exist": (
         r"""(?:(?:oops|sorry|error|fehler|404)\W*){0,3} (?: 404 | (?:page\ |file\ |article\ )?not\ found
         | nothing\ found | seite\ nicht\ gefunden | page\ (?:introuvable|non\ trouvée)
-        | página\ no\ encontrada ) (?:\W*404)?""",
+        | página\ (?:no|não)\ encontrada | pagina\ (?:non\ trovata|niet\ gevonden) | nie\ znaleziono\ strony
+        | страница\ не\ найдена | ページが見つかりません(?:でした)? | 页面(?:不存在|未找到) ) (?:\W*404)?""",
         r"""page\ [\w\ ']{0,40} (?: (?:n't|not)\ (?:be\ found|exist) | no\ longer\ (?:exists|available) )
-        | (?:n't|not)\ (?:seem\ to\ )?find\ (?:the|that|this)\ page""",
+        | (?:n't|not)\ (?:seem\ to\ )?find\ (?:the|that|this)\ page
+        | this\ (?:content|page|video|post)\ (?:isn't|is\ not|is\ no\ longer)\ available""",
     ),
     "a sign-in wall stands before the page": (
         r"""(?:please\ )?(?:sign|log)[\ -]?(?:in|on)(?:\ required|\ or\ .{4,20}|\ to\ .{1,40})? | anmelden | connexion
@@ -3009,7 +3174,7 @@ _WALLS = {
     "a consent wall stands before the page": (
         r"before\ you\ continue.{0,30} | bevor\ sie\ .{0,30} | we\ value\ your\ privacy | your\ privacy\ choices",
         r"""we\ (?:and\ our\ (?:\d+\ )?partners\ )?(?:use\ cookies|store\ and/or\ access) | wir\ verwenden\ cookies
-        | nous\ utilisons\ des\ cookies""",
+        | (?:utilisons\ des|usamos|utilizamos|utilizziamo(?:\ i)?|gebruiken)\ cookie | cookies\ zustimmen""",
     ),
 }
 _WALL_CHARS = 1500  # of content; a page with more is about such things, and not one of them
@@ -3046,6 +3211,7 @@ def _check_for_a_wall(layout: _Layout, content: list[_Block]) -> None:
     """A wall is short, and says what it is. A page that is about walls is longer."""
     if (length := _length(content)) > _WALL_CHARS:
         return
+    explains = any(block.kind == "pre" or block.box.parent.tag == "ol" for block in content)  # with code or steps
     titles = re.split(r" [-|–—·:]+ ", layout.page.meta.get("<title>", "")[:_SHORT_CHARS])
     titles += [block.text[:_SHORT_CHARS] for block in layout.blocks if block.kind == "h1"][:1]
     is_bare = _length(layout.blocks) < _NOTICE_CHARS
@@ -3055,7 +3221,7 @@ def _check_for_a_wall(layout: _Layout, content: list[_Block]) -> None:
         notice = re.search(text_pattern, text, re.I | re.X)
         if is_titled and notice:
             raise _WallError(reason)
-        if length < _NOTICE_CHARS and (is_titled or (notice and _is_all_it_says(notice[0], content))):
+        if length < _NOTICE_CHARS and not explains and (is_titled or (notice and _is_all_it_says(notice[0], content))):
             raise _WallError(reason)
     if is_bare and any(_is_named(box, _WALL_NAMES) for box in _watched(layout.boxes)):
         raise _WallError(_BOT_WALL)
@@ -3147,6 +3313,28 @@ def _keep_product_basics(reading: _Reading, nodes: list[_Node]) -> None:
     reading.keep[outline.headline] |= sells
 
 
+def _keep_the_anchor(reading: _Reading) -> None:
+    """What the URL's fragment points at is content, even if it is a comment after all the rest."""
+    layout = reading.layout
+    index = layout.places[layout.page.anchor]
+    if layout.page.anchor and reading.outline and index < len(layout.blocks) and not any(reading.keep[index:]):
+        end = reading.outline.group[index].end
+        reading.keep[index:end] = [True] * (end - index)
+
+
+def _anchor_place(layout: _Layout, content: str, places: list[int], url: str) -> int:
+    """Where in the content the line starts that the URL's fragment points at, by an id or by quoting it."""
+    page, index = layout.page, layout.places[layout.page.anchor]
+    words, start = "", places[index]
+    if quoted := re.search(r"#.*:~:text=(?:[^,&]*-,)?([^,&]+)", url):
+        words, start = urllib.parse.unquote(quoted[1]), 0
+    elif index and page.anchor < layout.blocks[index - 1].box.stop and layout.blocks[index - 1].table:
+        words, start = f"| {_collapse(''.join(page.runs[page.anchor].pieces))} |", places[index - 1]
+    if words and (found := content.find(words, start)) >= 0:
+        start = content.rfind("\n", 0, found) + 1
+    return start if content[start:].strip() else 0
+
+
 def _read_html(html: str, url: str, is_all_content: bool = False) -> tuple[_Reading, list[_Node]]:
     page = _parse_page(html, urllib.parse.unquote(url.partition("#")[2]))
     nodes = _json_ld_nodes(page.json_ld)
@@ -3157,6 +3345,7 @@ def _read_html(html: str, url: str, is_all_content: bool = False) -> tuple[_Read
         _check_for_a_wall(reading.layout, reading.content)
         _check_for_a_refresh(reading.layout, url.partition("#")[0])
     _keep_product_basics(reading, nodes)
+    _keep_the_anchor(reading)
     if reading.outline and (reading.outline.is_thread or is_all_content):
         _label_posts(reading.layout, reading.outline, reading.keep)
     return reading, nodes
@@ -3229,7 +3418,8 @@ def _side_matter(reading: _Reading, nodes: list[_Node], content: str) -> Iterato
     yield from _buttons(layout).items()
     for reader in (_product_facts, _recipe_facts, _question_facts, _contact_facts):
         for blocks in map(_blocks_in, _facts(nodes, reader)):
-            if reader is _recipe_facts or not _is_among(blocks, content):  # a list in one piece is worth having twice
+            # A recipe's list in one piece is worth having even if the page has its items too.
+            if not _is_among(blocks[:1] if reader is _recipe_facts else blocks, content):
                 yield len(layout.blocks), blocks
     frame = "</div><div>".join(source for source in layout.page.frame[:_MAX_FRAME_PARTS] if len(source) < _PIECE_CHARS)
     yield len(layout.blocks), [block for block in _blocks_in(frame) if _is_informative(block)]
@@ -3250,7 +3440,7 @@ def _html_document(reading: _Reading, nodes: list[_Node], url: str, style: _Styl
         for before, blocks in _side_matter(reading, nodes, content)
     ]
     titles = " ".join(layout.page.meta.get(name, "")[:200] for name in ("<title>", "og:title"))
-    start = places[layout.places[layout.page.anchor]]
+    start = _anchor_place(layout, content, places, url)
     text = _Text(content, [aside for aside in asides if aside[1]], sorted(writer.labelled.values()), start, titles)
     return _Document(url, _title(layout), *_dates(layout, reading.outline, nodes), text)
 
@@ -4202,6 +4392,7 @@ _SOURCE_NUMBER = r"""(?xm)
 """
 _CITATION = r"""(?x)
       (?P<code> (?P<ticks>`+) (?!`) (?: [^`\n] | (?!(?P=ticks)) ` ){1,1000} (?P=ticks) )
+    | (?P<indented> (?<=\n\n) (?: (?:[ ]{4}|\t) (?! [ ]* (?:[-*]|\d+\.) [ ] ) .* \n? )+ )
     | (?P<link> \[ (?: [^\[\]\n] | \[\d+\] ){0,200} \] \( [^\s)]{0,2000} \) | ^\[\d+\]:[ ]*http )
     | (?P<bang> !? ) \[ (?P<numbers> \d{1,6} (?: [ ]?[,;][ ]? \d{1,6} ){0,20} ) \]
 """
@@ -4281,7 +4472,7 @@ def _stand_in(entry: _Entry, limit: int) -> str:
     elif entry.shortlist:
         lines = (line for passage in entry.shortlist.opening[:20] for line in passage.text.split("\n"))
         sentence = max(lines, key=lambda line: min(len(line), _STAND_IN_CHARS), default="")
-        text, limit = f"{sentence.lstrip('`~')} {_GAP}", min(limit, _STAND_IN_CHARS)
+        text, limit = f"{sentence.lstrip('`~ ')} {_GAP}", min(limit, _STAND_IN_CHARS)
     return _clipped(text, limit)
 
 
@@ -4337,26 +4528,33 @@ def _link_citations(answer: str, urls: Mapping[int, str]) -> str:
 # Query: a prompt in; the request that its writer typed, without secrets, out
 # ======================================================================================================================
 
-_MAX_DRAWN_QUERY = 200
+_SHORT_LINE_CHARS = 200  # a line this short was typed as a whole
+_MAX_REQUEST_CHARS = 400
 _MAX_NAMED_PAGES = 3
+_NAME_SHARE = 0.6  # of a long word that is capitalised words, from which it is a name and no key
+_KEY_PART_CHARS = 12  # the least that a key has between two hyphens
 _EDGE_CHARS = 4000  # of each end of a prompt, in which a request is sought
-_URL = r"""https?://(?:[^\s<>"'`()]|\([^\s()]*\))*(?:[^\s<>"'`().,;:!?\]]|\([^\s()]*\))"""
-_EDITING = r"rewrite|summari[sz]e|translate|review|proofread|shorten|edit|reply|make[ ](?:it|this)"
+_URL = r"""https?://(?:[^\s<>"'`()，。、？！]|\([^\s()]*\))+(?<![.,;:!?\]])"""
 _QUESTION_WORDS = r"how|what|why|when|where|which|who|is|are|do|does|can|could|should|would"
-_ORDER = rf"""(?xi) \W* (?: (?:please|kindly) ,?[ ] )? (?: {_EDITING} | explain | write | describe | compare | find
-    | fix | search | look[ ]up | list | tell[ ]me | show | give[ ]me | help | debug | create | check | convert
-    | recommend | suggest | analy[sz]e | (?:can|could|would)[ ]you | how[ ](?:do|can|to)
-    | why[ ](?:is|does) | what[ ](?:is|are) ) \b"""
+# An order to work on some text, which shows that the rest of the prompt is that text.
+_EDITING = rf"""(?xi) \b (?: rewrite | summari[sz]e | translate | review | proofread | shorten | edit | reply ) \b
+    | ^ (?! (?:{_QUESTION_WORDS}) \b ) \w+ [ ] (?: it | this | these ) (?: [ ]\w+ ){{0,3}} \W? $"""
+_ORDER = r"""(?xi) \W* (?: (?:please|kindly) ,?[ ] )? (?: rewrite | summari[sz]e | translate | review | proofread
+    | shorten | edit | reply | make[ ](?:it|this) | explain | write | describe | compare | find | fix | search
+    | look[ ]up | list | tell[ ]me | show | give[ ]me | help | debug | create | check | convert | recommend | suggest
+    | analy[sz]e | optimi[sz]e | improve | sort | (?:can|could|would)[ ]you | i[ ]need[ ]help | i(?:'m|[ ]am)[ ]looking
+    | how[ ](?:do|can|to) | why[ ](?:is|does) | what[ ](?:is|are|does) ) \b"""
 # A question that runs over line ends, after which no new sentence starts.
 _WRAPPED_QUESTION = rf"""(?xm) (?: ^ | (?<=[.!?][ ]) ) (?i:{_QUESTION_WORDS}) \b (?: [^\n.?!:] | \.\w ){{1,200}}
-    (?: \n (?! [A-Z]\w*[ ]\w+[ ] ) \w (?: [^\n.?!:=] | \.\w ){{1,200}} ){{1,3}} \?"""
-_LABEL = r"""(?xm) ^ (?: \** (?:Question|Query|Task|User|Human) \** : \** | \#+ [ ] (?:Question|Query|Task) $
-    | <(?:question|query|task)> ) \s* (?P<request> (?: (?!</) . )* )"""
+    (?: \n (?! (?<!,\n) [A-Z]\w*[ ]\w+[ ] ) \w (?: [^\n.?!:=] | \.\w ){{1,200}} ){{1,3}} \?"""
+_LABEL = r"""(?xm) ^ (?: \** (?:Question|Query|Task|User|Human) \** : \** | <(?:question|query|task)>
+    | \#+ [ ] (?:Question|Query|Task|Instruction) :? $ ) \s* (?P<request> (?: (?!</) . )* )"""
 _QUOTED = r"""(?xs) "{3} (?: .*? "{3} | .* )
     | (?:^|\n) <(?!question|query|task) ([\w-]{1,30}) [^<>\n]{0,200} > (?: .*? </\1> | .* )"""
 _PASTED_LINE = r"""(?x)
       ^ (?: \s{2} | \t | [>$#{}<\[|"] | // | -- | \d{4}[-/]\d\d | \d\d:\d\d )     # indented, quoted, code or a log
     | ^ (?: [\w.-]+ (?: [ ]?= | :[ ] ) | export[ ] )                              # an assignment, a header or a field
+    | ^ (?: [-*•][ ] | \d{1,2}[.)][ ] | \*\*\w+: )                                # an item of a list, or a label
     | [;{}] $
 """
 # Lines that are the writer's own, but no request: a greeting, thanks, or a template's cue or orders about manner.
@@ -4364,38 +4562,48 @@ _COURTESY = r"""(?xi) (?: hi | hello | hey | good[ ]\w+ | (?:many[ ])?thanks | t
     (?: [ ] (?:there|all|in[ ]advance) )? \W* $"""
 _PREAMBLE = r"""(?xi) system: | you (?:[ ]are|'re) [ ] | act[ ]as[ ] | (?:please[ ])? (?:answer|respond) \b
     | (?:please[ ])? (?:use|using|read|given|based[ ]on) [ ] (?:the[ ](?:following|context)|this:)"""
-_LETTER = r"(?m)^(?:(?:From|To|Cc|Subject): |(?:Hi|Hello|Hey|Dear) (?!there|all|every)[\w. ]{1,30},$)"
+_LETTER = r"""(?xm) ^ (?: (?:From|To|Cc|Subject): [ ]
+    | (?: Hi | H[ae]llo | Hey | Dear | Hola | Bonjour ) [ ] (?!there|all|every) [\w. ]{1,30} , $ )"""
+# Secrets by their shape. The first branch is what only looks like one, and stays.
 _SECRETS = r"""(?x)
-      (?<![\w.+-]) [\w.+-]+ @ [\w-]+ (?:\.[\w-]+)* \.[A-Za-z]{2,} \b                  # an e-mail address
+      (?P<name> \b git@ | (?i: error | code | status ) \W{1,2} \d+ \b | (?: \b (?:19|20)\d\d \b [ -]? ){3,} )
+    | (?<![\w.+-]) [\w.+-]+ @ [\w-]+ (?:\.[\w-]+)* \.[A-Za-z]{2,} \b                  # an e-mail address
     | \b (?: sk | pk | rk | gh[opsur] | github_pat | glpat | xox[a-z] | hf | npm ) [-_] (?=[\w-]*[\dA-Z]) [\w-]{8,} …?
     | \b (?: AKIA | ASIA | AIza | eyJ ) [\w.-]{12,}                                   # keys with a known start
+    | \b [A-Z\d]{5} (?: -[A-Z\d]{5} ){3,} \b                                          # a product key
     | \b [A-Z]{2}\d\d (?: [ ]?[A-Z\d]{4} ){3,7} (?: [ ]?[A-Z\d]{1,3} \b )?            # an IBAN
     | (?<![\w.-]) (?: \+?\d{9,} | \d{3}-\d\d-\d{4} | \+?\d{3,4} (?:[ -]\d{3,6}){2,4} ) (?![\w-]|\.\d)    # a long number
+    | \S*\d\S* (?= [ ] an? [ ] \w+ [ ] password \? )                                  # "Is ... a strong password?"
 """
+_PASSWORD = r"(?:pass(?:word|wd|phrase|code|wort)|pwd|contraseña|senha|mot[ ]de[ ]passe|пароль|密码|パスワード)"
+_NO_PLAIN_WORD = r"""(?= ["'`]\S{4} | \S*[\d!@\#$%^&*]\S*\b | (?-i:\S+[A-Z]\S*[a-z]) | \w{16} )"""
+_MIXED_WORD = r"(?= (?-i:\S*[A-Z]) ) (?= \S*\d\S*[\d!@\#$%^&*] )"
 # A secret that only its name gives away. The name stays, and the value goes.
-_NAMED_SECRETS = r"""(?xi)
-    (?P<name> (?: pass(?:word|wd|phrase|code) | pwd | secret | token | (?:api|access|secret)?[_-]?key | \bpin )
-              ["']? [ ]?[=:][ ]*
-            | \b (?: password | passphrase | passcode | pin | token | secret | api[ ]key ) (?:[ ](?:is|was))? [ ]
-              (?= ["'`] | \S*[\d!@#$%^&*] | (?-i:\S+[A-Z]\S*[a-z]) )
+_NAMED_SECRETS = rf"""(?xi)
+    (?P<name> (?: {_PASSWORD} | _(?:pass|pw|secret|token|key) | api-?key | \bpin ) ["']? [ ]?[=:：][ ]*
+            | (?: secret | token | key | \bpass ) ["']? [ ]?[=:][ ]* {_NO_PLAIN_WORD}
+            | \b (?: {_PASSWORD} | pin | cvv | token | secret | api[ ]key ) (?:[ ](?:is|was))? [ ] {_NO_PLAIN_WORD}
+            | {_PASSWORD} (?: (?:[ ]\w+){{0,4}}? [ ] (?:is|was|to|ist|es|est) [ ] | [是为は] ) {_MIXED_WORD}
             | \b (?: my | our ) [ ] (?:\w+[ ])? pass(?:word|phrase) [ ]is[ ]
               (?! (?:not|too|still|being|correct|right|wrong|incorrect|invalid|valid|\w+ed|\w+ing) \b )
-            | \b (?: bearer | basic ) [ ] (?=\S*[\d=]) (?=\S{8})
-            | \b (?: account | acct | card | routing ) \W{0,2} (?: (?:number|no)\W{0,2} )? (?:is[ ])? (?=[\d-]{6})
-            | (?<!\S) (?: --password[ ] | -u[ ](?=\S+:\S) ) )
-    (?: "[^"]*" | '[^']*' | `[^`]*` | \S*[^\s?.,] )
+            | \b (?: bearer | basic ) [ ] (?=\S*[\d=]) (?=\S{{8}})
+            | \b (?: account | acct | card | routing ) \W{{0,2}} (?: (?:number|no)\W{{0,2}} )? (?:is[ ])? (?=[\d-]{{6}})
+            | (?<!\S) (?: --password[ ] | -u[ ](?=\S+:\S) | -[pa][ ]? {_MIXED_WORD} ) )
+    (?: "[^"]*" | '[^']*' | `[^`]*` | [^\s{_UNSPACED}]* [^\s?.,{_UNSPACED}] )
 """
 # Words of a request that say nothing about its subject.
 _VAGUE_WORDS = _STOP_WORDS.union(
     "me my we you these those they them could should would will wrong mean means happen happening about".split(),
     "cause causing following above below text code error please fix explain review check help read".split(),
-    "any idea ideas thoughts think make shorter longer better summarise summarize rewrite translate proofread".split(),
+    "any best way more less idea ideas thoughts think make shorter longer better".split(),
+    "summarise summarize rewrite translate proofread".split(),
 )
 _ABOUT_A_PAGE = _VAGUE_WORDS.union(
     "page article site link post paper say says summary tl dr tldr give tell main key points look short brief".split(),
     "briefly compare into english sentences bullet three two one".split(),
 )
 _ONLY_THAT_PAGE = rf"""(?xi) ^\W* (?:please[ ])? (?:summari[sz]e|translate|proofread|read) \b
+      (?! .* [ ]and[ ] (?:compare|find|search|look) )
     | \b (?:according[ ]to|based[ ]on) [ ] https?:// | {_URL} [ ] (?:says?|mentions?|states?) \b"""
 
 
@@ -4409,10 +4617,12 @@ def _is_random(word: str) -> bool:
     """Whether a long word is more like a key than like a name: it keeps changing between letters and digits."""
     if re.fullmatch(r"[\dA-Fa-f-]{32,}", word):
         return True
+    in_words = len("".join(re.findall(r"[A-Z][a-z]{2,}", word)))
+    if in_words > _NAME_SHARE * len(word) or max(map(len, re.split("[-_/]", word))) < _KEY_PART_CHARS:
+        return False
     changes = len(re.findall(r"[A-Za-z]\d|\d[A-Za-z]", word))
-    runs = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", word)
-    longest_part = max(map(len, re.split("[-_/]", word)))
-    return longest_part >= 12 and (changes >= 4 or (changes >= 1 and len(word) < 3 * len(runs)))
+    mean_run = len(word) / len(re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+|$", word))
+    return changes >= 4 or (changes >= 1 and mean_run < (4 if len(word) >= 32 else 2.8))
 
 
 def _without_secrets(request: str) -> str:
@@ -4420,12 +4630,16 @@ def _without_secrets(request: str) -> str:
         url = re.split("[?#]", _public_url(match[0]))[0]
         return f"{url}?" if match[0].endswith("?") else url  # that one ends the question
 
-    request = re.sub(r"\b[a-z][a-z\d+]{1,20}://\S+", bare_url, request)
-    request = re.sub(r"(\w\.[a-z]{2,}/[^\s?]*)\?\S+=\S*[^\s?]", r"\1", request)  # a URL with no scheme
-    request = re.sub(r"(?<!\S)[\w.-]+:\S+@(?=\w)", "", request)
-    request = re.sub(_SECRETS, "", re.sub(_NAMED_SECRETS, r"\g<name>", request))
-    request = re.sub(r"[\w+/=-]{16,}", lambda word: "" if _is_random(word[0]) else word[0], request)
-    return _one_line(request)
+    def without_shapes(match: re.Match[str]) -> str:
+        text = re.sub(r"[a-z][a-z\d+]{1,20}://\S+", bare_url, match[0])
+        text = re.sub(r"(\w\.[a-z]{2,}/[^\s?]*)\?\S+=\S*[^\s?]", r"\1", text)  # a URL with no scheme
+        text = re.sub(r"(?<!\S)[\w.-]+:\S+@(?=\w)", "", text)  # user:password@host
+        text = re.sub(_SECRETS, r"\g<name>", text)
+        return re.sub(r"[\w+/=-]{16,}", lambda word: "" if _is_random(word[0]) else word[0], text)
+
+    # Where words have no spaces between them, a secret ends with its script.
+    request = re.sub(_NAMED_SECRETS, r"\g<name>", request)
+    return _one_line(re.sub(rf"(?:://\S+|[^{_UNSPACED}\uac00-\ud7af])+", without_shapes, request))
 
 
 def _subject_words(text: str, vague: frozenset[str] = _VAGUE_WORDS) -> int:
@@ -4436,13 +4650,13 @@ def _asks(sentence: str) -> bool:
     return sentence.endswith(_QUESTION_MARKS) or bool(re.match(_ORDER, sentence))
 
 
-def _is_short(text: str) -> bool:
-    return len(text) < _EDGE_CHARS and len(re.sub(_URL, "", text)) <= _MAX_DRAWN_QUERY
+def _is_short(text: str, limit: int = _SHORT_LINE_CHARS) -> bool:
+    return len(text) < _EDGE_CHARS and len(re.sub(_URL, "", text)) <= limit
 
 
 def _sentences(line: str) -> list[str]:
-    """A line's sentences. A colon ends one too, since what follows it is often pasted."""
-    colons = (colon.end() for colon in re.finditer(r": +|：|(?=```)", line))
+    """A line's sentences. A colon or a long quotation ends one too, since what follows is often pasted."""
+    colons = (colon.end() for colon in re.finditer(r""": +|：|(?=```)| (?=["'“][^"'”]{100})""", line))
     cuts = sorted({0, len(line), *_sentence_starts(line, 0, len(line)), *colons})
     return [line[start:end].strip() for start, end in zip(cuts, cuts[1:])] or [""]
 
@@ -4456,41 +4670,61 @@ def _own_lines(prompt: str) -> list[str]:
 
 
 def _first_request(sentences: Iterable[str]) -> str:
-    return next((text for text in sentences if _asks(text) and _is_short(text) and not re.match(_PREAMBLE, text)), "")
+    requests = (text for text in sentences if _asks(text) and not re.match(_PREAMBLE, text))
+    return next((text for text in requests if _is_short(text, _MAX_REQUEST_CHARS)), "")
 
 
 def _labelled_request(prompt: str) -> str:
     """What a template calls the question, unless it is answered already, as in a pasted conversation."""
     for label in list(re.finditer(_LABEL, prompt))[-1:]:
         is_answered = re.search(r"(?m)^\W{0,4}(?:Answer|Assistant|AI)\W{1,5}\w", prompt[label.end() :])
-        if not is_answered and _is_short(label["request"]):
+        is_a_tickets = "Task:" in label[0] and not _asks(label["request"])
+        if not (is_answered or is_a_tickets) and _is_short(label["request"], _MAX_REQUEST_CHARS):
             return label["request"]
     return ""
+
+
+def _requests_at_the_ends(prompt: str, lines: list[str]) -> tuple[str, str, str]:
+    """The first line that the writer may have typed, the request in it, and the one that ends the last line."""
+    first = lines[1] if re.match(_PREAMBLE, lines[0]) and len(lines) > 1 and _is_short(lines[1]) else lines[0]
+    sentences = _sentences(first[:_EDGE_CHARS])
+    opening = _first_request(sentences if _is_short(first) else sentences[:1])
+    closing = _first_request(_sentences(lines[-1][-_EDGE_CHARS:])[-1:])
+    ends_a_letter = re.search(_LETTER, prompt) and not prompt.endswith(f"\n\n{closing}")
+    is_introduced = len(lines) == 2 and lines[0].endswith((":", "：")) and "question" not in lines[0].lower()
+    return first, opening, "" if ends_a_letter or is_introduced else closing
 
 
 def _typed_request(prompt: str) -> str:
     """The one line or sentence that the writer typed as the request; "" if it cannot be told.
 
-    Pasted text asks things too. So an order that introduces it wins, and then a request on a line of its own.
+    Pasted text asks things too. So an order to work on it wins, and then a request on a line of its own.
     """
-    if "\n" not in prompt and _is_short(prompt):
-        return prompt
+    joined = re.sub(rf"(?m)^(?:[-*] )?({_URL})$", r"\1", prompt[:_EDGE_CHARS])
+    if sum(not re.fullmatch(_URL, line) for line in joined.split("\n") if line) < 2 and _is_short(prompt):
+        return joined  # one line, and perhaps URLs on lines of their own
     lines = _own_lines(prompt)
-    first = lines[1] if re.match(_PREAMBLE, lines[0]) and len(lines) > 1 and _is_short(lines[1]) else lines[0]
-    last = lines[-1]
-    opening = _first_request(_sentences(first[:_EDGE_CHARS])[: None if _is_short(first) else 1])
-    closing = _first_request(_sentences(last[-_EDGE_CHARS:])[-1:])
-    if re.search(_LETTER, prompt) and not prompt.endswith(f"\n\n{closing}"):
-        closing = ""  # it is the letter's own last question
-    is_set_apart = opening == first or opening.endswith((":", "："))
-    if is_set_apart and re.search(rf"(?i)\b(?:{_EDITING})\b", opening):
+    first, opening, closing = _requests_at_the_ends(prompt, lines)
+    opens_alone = opening == first or opening.endswith((":", "："))
+    closes_alone = bool(closing) and closing == lines[-1]
+    closes_apart = closes_alone and prompt.endswith(f"\n\n{closing}")
+    if opens_alone and re.search(_EDITING, opening) and not (closes_apart and re.search(_EDITING, closing)):
         return opening
-    runs_on = f"{first}\n\n" not in prompt and prompt.endswith(f"\n\n{closing}") and not first.endswith(":")
-    if is_set_apart and _subject_words(opening) and not (closing and runs_on and lines[1]):
+    is_about_the_opening = closes_apart and len(lines) == 2 and re.search(r"(?i)\bthis\b", closing)
+    ends_the_paste = closes_apart and lines[1] and f"{first}\n\n" not in prompt and not first.endswith(":")
+    if closes_alone and (is_about_the_opening or ends_the_paste or re.search(_EDITING, closing)):
+        return closing
+    if opens_alone and _subject_words(opening):
         return opening
-    if closing and closing == last:
+    if closes_alone:
         return closing
     return _labelled_request(prompt) or (opening if _subject_words(opening) or not closing else closing)
+
+
+def _has_a_subject(query: str) -> bool:
+    """Whether a request from a longer prompt can be searched for. "Make it funnier" names only a manner."""
+    is_about_the_paste = re.search(_EDITING, query) and re.search(r"(?i)\b(?:it|this|these|following)\b", query)
+    return _subject_words(query) >= (2 if is_about_the_paste else 1)
 
 
 def _request(prompt: str, needs_query: bool) -> _Request:
@@ -4510,12 +4744,17 @@ def _request(prompt: str, needs_query: bool) -> _Request:
         return _Request("", subject, urls)
     query = _without_secrets(typed)
     is_whole_prompt = len(prompt) < 2 * _EDGE_CHARS and typed == _one_line(prompt)
-    if typed and not is_whole_prompt and _subject_words(query) < 3:
-        failures = re.findall(r"\b[A-Z]\w{1,40}(?:Error|Exception)\b", prompt)[-1:]
-        query = " ".join([*(name for name in failures if name not in query), query])  # its message may be private
-    if needs_query and not _subject_words(query) and not (is_whole_prompt and query == typed):
-        raise ValueError("no request with a subject can be told in the prompt; say what to search for with query=")
-    return _Request(query[: _MAX_DRAWN_QUERY * 2], subject, urls)
+    failures = re.findall(r"\b[A-Z]\w{1,40}(?:Error|Exception)\b", prompt)
+    if is_whole_prompt:
+        can_be_sought = query == typed or _subject_words(query) > 0
+    elif typed and failures and _subject_words(query) < 3:
+        can_be_sought = True
+        query = query if failures[-1] in query else f"{failures[-1]} {query}"  # its message may be private
+    else:
+        can_be_sought = _has_a_subject(query)
+    if needs_query and not can_be_sought:
+        raise ValueError("the prompt has no request with a subject; say what to search for with query= (--query)")
+    return _Request(query[:_MAX_REQUEST_CHARS], subject, urls)
 
 
 # ======================================================================================================================
@@ -5768,6 +6007,18 @@ def _checked_filters(filters: Mapping[str, Any]) -> dict[str, Any]:
     return checked
 
 
+def _narrowed(limits: Mapping[str, Any], wishes: Mapping[str, Any]) -> dict[str, Any]:
+    """A program's filters with a model's. The model may choose the region and the time, but lifts no restriction."""
+    filters = {**limits, **wishes}
+    if "sites" in limits and not all(_host_within(f"//{site}", limits["sites"]) for site in filters["sites"]):
+        raise ValueError(f"sites must be within {', '.join(limits['sites'])}")
+    if "exclude_sites" in limits:
+        filters["exclude_sites"] = sorted({*limits["exclude_sites"], *filters["exclude_sites"]})
+    if limits.get("safesearch") == "on" or (limits.get("safesearch") == "moderate" and filters["safesearch"] == "off"):
+        filters["safesearch"] = limits["safesearch"]
+    return filters
+
+
 def _checked_query(query: str) -> str:
     _require_text("the query", query)
     if not (query := _one_line(query)):
@@ -6228,7 +6479,7 @@ class Research:
     ) -> _Listing:
         wanted = self._client.max_results if wanted is None else wanted
         _require_count("max_results", wanted)
-        search = _Search(_checked_query(query), wanted, {**self._filters, **(filters or {})})
+        search = _Search(_checked_query(query), wanted, _narrowed(self._filters, filters or {}))
         _check_cancel(cancel)
         listing: _Listing | None = self._memory.get(search)
         if not listing:
@@ -6252,8 +6503,8 @@ class Research:
             raise next(iter(failures.values()))
         for failure in failures.values():
             _log("warning", "one of the searches failed: %s", failure)
-        notes = [f'The search for "{query}" failed: {str(cause)[:_REASON_CHARS]}' for query, cause in failures.items()]
-        return listings, notes
+        reasons = {query: _clipped(str(error).partition("; ")[0], _REASON_CHARS) for query, error in failures.items()}
+        return listings, [f'The search for "{query}" failed: {reason}' for query, reason in reasons.items()]
 
     def _read(
         self,

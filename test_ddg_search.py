@@ -12,6 +12,7 @@ import os
 import pickle
 import queue
 import random
+import re
 import select
 import shutil
 import signal
@@ -1314,6 +1315,49 @@ class Blocks(unittest.TestCase):
             '<p><a href="#m">Yes</a>, always.</p><div id="m" class="modal" hidden><p>No.</div>', "Yes, always."
         )
 
+    def test_tabs_pair_by_their_place(self):
+        panel = '<div role="tabpanel"><p>{}</p></div>'.format
+        strip = '<ul role="tablist"><li role="tab">{}<li role="tab">{}</ul>'.format
+        inner = f"<div>{strip('Glass', 'Clay')}{panel('Hot.')}{panel('Warm.')}</div>"
+        for html, expected in [
+            (
+                f'<div class="tab-set"><label>Pot</label>{panel("Hot.")}<label>Cup</label>{panel("Cool.")}</div>',
+                "**Pot**\n\nHot.\n\n**Cup**\n\nCool.",
+            ),
+            (
+                '<div><button role="tab" aria-selected="false">Pot</button>'
+                f'<button role="tab" aria-selected="true">cup</button></div>{panel("Cool.")}',
+                "**cup**\n\nCool.",
+            ),
+            (
+                f'<div>{strip("Pot", "Cup")}<div role="tabpanel">{inner}</div>{panel("Cool.")}</div>',
+                "**Pot**\n\n**Glass**\n\nHot.\n\n**Clay**\n\nWarm.\n\n**Cup**\n\nCool.",
+            ),
+        ]:
+            self.assert_becomes(html, expected)
+
+    def test_other_ways_to_hide(self):
+        for attrs in ('class="d-none"', 'class="hidden"', 'style="left: -9999px"', 'role="tabpanel" hidden'):
+            self.assert_becomes(f"<div {attrs}><p>No.</p></div><p>Yes.</p>", "Yes.")
+        self.assert_becomes('<div class="d-none d-md-block"><p>Yes.</p></div>', "Yes.")
+
+    def test_fractions(self):
+        below, bar, above = "<span>4</span>", '<span class="frac-line"></span>', "<span>3</span>"
+        katex = f'<span class="katex-html" aria-hidden="true"><span class="mfrac">{below}{bar}{above}</span></span>'
+        for html, expected in [
+            (katex, "3/4"),
+            ('2<span class="sr-only">+</span><span>1</span>⁄<span>2</span>', "2+1⁄2"),
+            ("2<sup>1</sup>/<sub>2</sub>", "2 1/2"),
+        ]:
+            self.assert_becomes(f"<p>Pour {html} of a cup.", f"Pour {expected} of a cup.")
+
+    def test_text_struck_by_a_class_or_a_style_sheet(self):
+        for name in ("c3", "text-decoration-line-through"):
+            html = (
+                f'<style>p{{}} .c3 {{text-decoration: line-through}}</style><p>On <b class="{name}">Monday</b> Friday.'
+            )
+            self.assert_becomes(html, "On ~~Monday~~ Friday.")
+
     def test_a_row_of_questions_unfolds_whatever_its_markup(self):
         card = '<div><p>{}?</p><div style="visibility:hidden"><p>Not in green tea.</p></div></div>'
         both = f"<div>{card.format('Milk')}{card.format('Sugar')}</div>"
@@ -1328,6 +1372,10 @@ class Blocks(unittest.TestCase):
 
     def test_a_price_comes_once_whatever_hides_its_twin(self):
         self.assert_becomes('<p>A tin is <b>EUR 12.50<span class="x1">EUR 12.50</span></b>.', "A tin is EUR 12.50.")
+
+    def test_cdata_in_xhtml_is_text(self):
+        html = '<?xml version="1.0"?>' + article("<pre><![CDATA[a < b && c > d]]></pre>")
+        self.assertIn("```\na < b && c > d\n```", ddg.extract_main_content(html))
 
     def test_an_empty_script_in_xhtml(self):
         self.assert_becomes('<script src="a.js"/><p>Still here.</p>', "Still here.")
@@ -1487,6 +1535,12 @@ class Scores(unittest.TestCase):
         html = "".join(f"<div {attrs}><p>{text}</p>{byline}</div>" for (attrs, byline), text in zip(posts, PROSE))
         labels = ["**user1**", "**user2, score 12, accepted answer**", "**score -3**"]
         self.assertIn("\n\n".join(itertools.chain(*zip(labels, PROSE))), ddg.extract_main_content(page(html)))
+
+    def test_posts_make_a_thread_whatever_the_page_is_called(self):
+        post = '<div class="comment"><div><a href="/user/{0}">{0}</a></div><div class="text">{1}</div></div>'.format
+        html = page(f"<h1>Bitter tea</h1>{post('user1', PROSE[0])}{post('user2', PROSE[1])}{post('user3', 'Thanks!')}")
+        expected = f"**user1**\n\n{PROSE[0]}\n\n**user2**\n\n{PROSE[1]}\n\n**user3**\n\nThanks!"
+        self.assertIn(expected, ddg.extract_main_content(html))
 
     def test_a_conditional_style_is_no_clue(self):
         code = '<pre class="print:hidden [.sidebar-open_&]:p-2 contrast-more:border">brew()</pre>'
@@ -1659,6 +1713,33 @@ class Documents(Case):
         self.routes["/page"] = reply(article(f'{paragraphs(filler(40))}<h2 id="kéep">Keeping</h2>'))
         text = ddg.extract_article_content(self.site.url + "/page#k%C3%A9ep", 300, client=self.client())
         self.assertTrue(text.startswith(f"[…]\n\n## Keeping\n\n{PROSE[3]}"), text)
+
+    def test_a_fragment_may_point_at_a_comment_or_a_row_or_quote_the_text(self):
+        table = "".join(f'<tr id="r{n}"><td>Row {n}<td>{note}' for n, note in enumerate(filler(30)))
+        comment = '<div id="comments"><div class="comment" id="c7"><p>Try cooler water.</p></div></div>'
+        self.routes["/page"] = reply(article(f"<table>{table}</table>").replace("</main>", f"</main>{comment}"))
+        for fragment, start in (("c7", "Try cooler"), ("r25", "| Row 25 |"), (":~:text=Soft%20water", "Soft water")):
+            excerpt = ddg.extract_article_content(f"{self.site.url}/page#{fragment}", 400, client=self.client())
+            self.assertRegex(excerpt, rf"^\[…\]\n\n{re.escape(start)}")
+
+    def test_the_price_is_the_one_that_is_asked(self):
+        prices = [{"price": 70, "priceType": "https://schema.org/ListPrice"}, {"price": 55, "priceCurrency": "GBP"}]
+        nodes = [{"@type": "Product", "offers": {"@id": "#o"}}, {"@id": "#o", "priceSpecification": prices}]
+        head = f'<script type="application/ld+json">//<![CDATA[\n{json.dumps({"@graph": nodes})}\n//]]></script>'
+        self.assertIn("Price: 55 GBP", ddg.extract_main_content(article(head=head)))
+
+    def test_dates_in_plain_words(self):
+        byline = '</h1><p class="byline">By the editor · March 3rd, 2025</p>'
+        html = article().replace("</h1>", byline).replace("Copyright", "Last updated on <b>1 June 2025</b>. ©")
+        found = self.read(reply(html))
+        self.assertEqual(found["date"], "2025-03-03")
+        self.assertEqual(found["modified"], "2025-06-01")
+        event = f'</h1><p>It opened in <time datetime="1998-05-04">1998</time>. {PROSE[4]}</p>'
+        self.assertIsNone(self.read(reply(article().replace("</h1>", event)))["date"])
+
+    def test_short_help_with_the_title_of_a_wall_is_read(self):
+        steps = "<h1>Sign in to your account</h1><ol><li>Tap your picture.<li>Enter the code that we send you.</ol>"
+        self.assertIn("Enter the code", self.read(reply(page(steps)))["content"])
 
     def test_a_date_is_the_pages_own(self):
         byline = "<p>Published 9 June 2026. Updated on July 1, 2026"
@@ -1957,6 +2038,7 @@ class Query(Case):
             ask,
             f"Context: {self.NOTE}\n\nQuestion: {ask}\nAnswer:",
             f"<context>{self.NOTE}</context>\n<question>{ask}</question>",
+            f"{self.NOTE}\n\n**Question:** {ask}",
             f"# Task\n\n{ask}\n\n# Format\n\n{self.NOTE}",
             f"User: Who are you?\nAssistant: {self.NOTE}\nUser: {ask}\nAssistant:",
             f"\n    You are a sailor.\n\n    {ask}\n\n    {self.NOTE}\n    ",
@@ -1984,6 +2066,13 @@ class Query(Case):
             f"Proofread this:\n\n{self.NOTE}\n\nCan we close the branch?",
             "Dear board,\nSales fell.\nCan we close the branch?",
             self.KEY,
+            "Can you confirm the closure for March?\n\nMake it shorter.",
+            "SELECT name FROM staff WHERE id = ?\n\nOptimize this.",
+            f"{self.NOTE}\nMake it more polite.",
+            "Übersetze ins Englische:\nWarum schließt das Werk?",
+            "Agenda\n- Sales\n- Who tells the night shift?",
+            "Ticket 41\nTask: close the branch\nOwner: sales",
+            f"Proofread 'The branch must close by the end of the month. {self.NOTE}'",
         ):
             with self.subTest(prompt[:40]):
                 self.assertRaisesRegex(ValueError, "query=", self.sent, prompt)
@@ -2006,6 +2095,11 @@ class Query(Case):
             ("Why does postgres://admin:p/w@db/prod time out?", "Why does postgres://db/prod time out?"),
             ("Why does http://a.test/x?token=abc time out?", "Why does http://a.test/x time out?"),
             ("Why is password=hunter2 refused?", "Why is password= refused?"),
+            ("请问user1@mail.test为什么收不到邮件？", "请问为什么收不到邮件？"),
+            ("我的密码是Hunter22安全吗", "我的密码是安全吗"),
+            ("Why does DB_PASS=hunter fail?", "Why does DB_PASS= fail?"),
+            ("Why does mysql -pHunter22 fail?", "Why does mysql -p fail?"),
+            ("I set my password to Hunter22 and mail fails", "I set my password to and mail fails"),
             ("My password is hunter2, is that weak?", "My password is , is that weak?"),
         ]:
             self.assert_sends(query, prompt)
@@ -2015,6 +2109,7 @@ class Query(Case):
             "0xC000007B", "0x80070005", "CVE-2021-44228", "v18.20.4", "AbstractSingletonProxyFactoryBean", "192.0.2.1",
             "ERR_SSL_VERSION_OR_CIPHER_MISMATCH", "x86_64-unknown-linux-gnu", "@types/node@20.11.5", "2026-01-02",
             "TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "Win32_NetworkAdapterConfiguration", "KB5034441", "password reset",
+            "sorted(key=len)", "ID3D12GraphicsCommandList4", "exit code 3221225477", "git@host.test", "token '<'",
         ):  # fmt: skip
             self.assert_sends(f"What is {name} for?", f"What is {name} for?")
 
@@ -2105,6 +2200,23 @@ class Conversation(Case):
         )
         self.assertEqual(self.paths(), ["/long", "/tea"])
 
+    def test_a_url_on_a_line_of_its_own_is_read(self):
+        for prompt in (f"Summarize this:\n{self.url}/tea", f"{self.url}/tea\n\nWhat does this page say?"):
+            self.assertIn(PROSE[0], self.research.context(prompt))
+        self.assertEqual(self.paths(), ["/tea"])
+
+    def test_a_link_that_is_asked_about_is_not_followed(self):
+        self.research.context(f"Check your parcel at {self.url}/trap\n\nIs this real?", max_results=1)
+        self.assertEqual(self.paths(), ["/html/", "/tea"])
+
+    def test_a_model_lifts_no_restriction(self):
+        self.routes["/html/"] = reply(rows(1, 2, 3))
+        research = ddg.Research(self.client(), sites=["test"], exclude_sites=["site1.test"], safesearch="on")
+        self.assertIn("sites must be within test", research.call("search", {"query": "x", "sites": ["other"]}))
+        research.call("search", {"query": "x", "exclude_sites": ["site2.test"], "safesearch": "off"})
+        self.assertEqual([source["url"] for source in research.sources], ["http://site3.test/"])
+        self.assertEqual(self.requests[0].fields["kp"], "1")
+
     def test_a_named_page_comes_before_the_results(self):
         text = ddg.enhance_prompt_with_web_search(f"Is {self.url}/long right about rivers?", client=self.client())
         self.assertRegex(text, r"(?s)\[1\] Brewing green tea\nURL: \S+/long.*\[2\].*\[3\]")
@@ -2127,7 +2239,7 @@ class Conversation(Case):
         ]:
             self.assertEqual(self.research.link_citations(answer), linked)
             self.assertEqual(self.research.link_citations(linked), linked)
-        for code in ("`a[1]`", "``a`[1]``", "```\na[1]\n```", "[1](http://b.test/)"):
+        for code in ("`a[1]`", "``a`[1]``", "```\na[1]\n```", "Run:\n\n    a[1]\n", "[1](http://b.test/)"):
             self.assertEqual(self.research.link_citations(code), code)
 
     def test_tools(self):
