@@ -2296,84 +2296,84 @@ def _first_class(attrs: str) -> str:
 # A block's score is the sum of its features times their weights, and a positive score keeps it. It is scored
 # twice: first by itself, then with what the first round made of its surroundings. `make fit` rewrites the numbers.
 _BLOCK_WEIGHTS = """
-any block                  -0.09   -1.51
-very short                 -1.15   -0.48
-long                        0.75    0.28
-share of the text          -2.82   -1.05
-link text                  -1.55   -0.37
-linked heading              1.45    1.04
-ends a sentence             1.09    0.48
-ends in an ellipsis        -1.73   -0.70
-has a date                 -0.92   -0.30
-has separators             -1.47   -1.01
-all capitals               -1.92   -0.98
-occurs twice               -1.57   -0.93
-is the description          0.50    1.81
-is the headline            -2.60    0.00
-before the headline        -1.67   -0.52
-prose since headline       -0.13   -0.58
-shares box with headline    0.99   -0.67
-position                   -2.02   -0.26
-before all prose           -1.37   -0.22
-after all prose            -0.99    0.26
-amount of page prose       -2.91   -0.82
-prose among siblings        3.18   -1.38
-one of many cards           2.41   -0.22
-outside named body         -3.57    0.54
-outside the json-ld        -1.91   -0.56
-outside own article        -4.13   -0.40
-outside main               -2.35   -0.66
-post in a thread            0.73   -0.75
-repeated in a thread       -1.43   -0.72
-below the best score        0.00   -1.98
-previous score              0.00    0.91
-next score                  0.00    0.94
-heads content               0.00    1.71
-content in region           0.00    0.96
-outside the core            0.00   -1.07
-inside the best box         0.00    2.39
-near the content's end      0.00   -1.40
+any block                  -0.12   -1.58
+very short                 -1.17   -0.49
+long                        0.76    0.28
+share of the text          -2.72   -0.84
+link text                  -1.58   -0.42
+linked heading              1.48    0.87
+ends a sentence             1.07    0.49
+ends in an ellipsis        -1.72   -0.69
+has a date                 -0.91   -0.29
+has separators             -1.50   -1.00
+all capitals               -1.93   -0.99
+occurs twice               -1.58   -0.98
+is the description          0.51    1.96
+is the headline            -2.64   -0.02
+before the headline        -1.69   -0.47
+prose since headline       -0.12   -0.63
+shares box with headline    1.01   -0.57
+position                   -2.05   -0.22
+before all prose           -1.29   -0.29
+after all prose            -0.91    0.33
+amount of page prose       -2.85   -0.72
+prose among siblings        3.15   -1.48
+one of many cards           2.43   -0.24
+outside named body         -3.55    0.56
+outside the json-ld        -1.89   -0.61
+outside own article        -3.97   -0.40
+outside main               -2.36   -0.61
+post in a thread            0.81   -0.78
+repeated in a thread       -1.30   -0.63
+below the best score        0.00   -1.92
+previous score              0.00    0.93
+next score                  0.00    0.93
+heads content               0.00    1.74
+content in region           0.00    1.08
+outside the core            0.00   -1.13
+inside the best box         0.00    2.33
+near the content's end      0.00   -1.50
 outside the story           0.00   -1.51
-nested in the story         0.00   -0.52
-short in a story            0.00   -1.26
-link in a story             0.00   -2.75
-score of lookalikes         0.00    2.32
-content in lookalikes       0.00    2.81
-inside another article     -2.99   -0.51
-wrapped in clutter         -1.35   -0.50
-is a paragraph              1.17    0.28
-is a heading                1.13    0.13
-is a list item              1.54    0.32
-is code                     0.79    0.82
-is a table                  0.56    0.51
-in footer                  -2.24   -0.54
-in header                  -0.86   -0.17
-in menu                    -2.02   -0.02
-in sidebar                 -1.23    0.02
-in widget                  -1.35   -0.57
-in overlay                 -2.26   -0.43
-in consent                 -4.37   -1.18
-in small print             -3.01   -1.35
-in comments                -4.31    0.16
-in reviews                 -2.09   -0.67
-in related                 -0.97   -0.37
-in advertisement            1.58    0.24
-in promotion               -1.25   -0.35
-in signup                  -2.40   -0.75
-in form                    -2.15   -0.84
-in sharing                 -1.86   -0.50
-in byline                  -1.63    0.21
-in caption                 -2.65   -0.74
-in figure                  -0.53   -0.74
-in carousel                -0.97   -0.20
-in signature               -2.55   -1.89
-in quotation                1.37    1.20
-in post                    -0.95   -0.03
-in recipe                   2.71    1.39
-in main                     1.49    0.49
-in article                  0.11   -0.20
-in list                     0.44    0.47
-under related              -0.98   -0.23
+nested in the story         0.00   -0.60
+short in a story            0.00   -1.23
+link in a story             0.00   -2.74
+score of lookalikes         0.00    2.28
+content in lookalikes       0.00    2.82
+inside another article     -2.92   -0.44
+wrapped in clutter         -1.28   -0.42
+is a paragraph              1.18    0.29
+is a heading                1.15    0.13
+is a list item              1.60    0.35
+is code                     0.87    0.88
+is a table                  0.64    0.68
+in footer                  -2.23   -0.53
+in header                  -0.85   -0.17
+in menu                    -2.03   -0.02
+in sidebar                 -1.22    0.09
+in widget                  -1.36   -0.59
+in overlay                 -2.21   -0.47
+in consent                 -4.39   -1.21
+in small print             -3.00   -1.33
+in comments                -4.62    0.04
+in reviews                 -2.05   -0.67
+in related                 -0.98   -0.39
+in advertisement            1.64    0.25
+in promotion               -1.24   -0.35
+in signup                  -2.43   -0.77
+in form                    -2.18   -0.87
+in sharing                 -1.87   -0.50
+in byline                  -1.62    0.20
+in caption                 -2.60   -0.98
+in figure                  -0.58   -0.72
+in carousel                -0.97   -0.15
+in signature               -2.80   -1.88
+in quotation                1.34    1.25
+in post                    -0.97   -0.06
+in recipe                   2.73    1.46
+in main                     1.49    0.53
+in article                  0.05   -0.20
+in list                     0.40    0.46
+under related              -1.04   -0.26
 """
 _FIRST_ROUND, _SECOND_ROUND = _weights(_BLOCK_WEIGHTS, 0), _weights(_BLOCK_WEIGHTS, 1)
 _BODY_NAMES = r"(?i)(?:article|entry|post|story|blog|news|markdown|main)[-_]*(?:body|content|text)|rich-?text|\bprose"
@@ -3935,56 +3935,56 @@ class _Question:
 # `make fit` rewrites the numbers. "Asked" words are those of the question that the page's title lacks, since the
 # subject's name chooses the page and not the passage.
 _PASSAGE_WEIGHTS = """
-match                       1.32
-asked words                 0.73
-asked beside the best      -0.15
-whole words                -0.57
+match                       1.04
+asked words                 0.77
+asked beside the best      -0.20
+whole words                -0.46
 pairs of words              0.37
-related words               4.61
-match with headings        -2.02
-asked with headings         2.12
-asked in its heading        1.58
-match before it             1.42
+related words               4.68
+match with headings        -1.96
+asked with headings         2.16
+asked in its heading        1.61
+match before it             1.39
 match after it              0.66
-match nearby                2.07
-match in its paragraph      0.85
-words with headings         1.12
-its last sentence           0.55
-asked of side matter       -1.23
+match nearby                2.00
+match in its paragraph      0.92
+words with headings         1.07
+its last sentence           0.53
+asked of side matter       -1.26
 its rarest word             0.67
-is side matter             -1.94
+is side matter             -1.86
 place in the page          -0.21
-is a whole table            1.10
-short lines                 0.85
-ends in a question         -1.31
+is a whole table            0.99
+short lines                 0.79
+ends in a question         -1.37
 has a number                0.28
-opens the page             -2.17
-opens a section             0.28
-is prose at the side        0.85
-gives a price               2.76
-gives a number              2.23
-gives a share               3.30
-gives a date                2.14
-gives a duration            2.89
-gives a contact             2.03
-gives a place               1.58
-gives opening hours         0.47
-gives an author             1.13
-gives code                  2.94
-gives a table               2.18
-gives ingredients           6.59
+opens the page             -2.15
+opens a section             0.30
+is prose at the side        0.66
+gives a price               2.75
+gives a number              2.24
+gives a share               3.32
+gives a date                2.12
+gives a duration            2.90
+gives a contact             2.00
+gives a place               1.62
+gives opening hours         0.49
+gives an author             1.12
+gives code                  2.95
+gives a table               2.28
+gives ingredients           6.70
 gives a measure             2.03
-gives a reason              1.58
-gives a name                0.56
-gives a definition          0.58
-gives a rating              3.44
-match among all pages       3.39
-its page matches            6.14
+gives a reason              1.62
+gives a name                0.43
+gives a definition          0.60
+gives a rating              3.83
+match among all pages       3.64
+its page matches            6.04
 its page has the words      2.02
-its page has a name         1.39
-only its title matches      5.05
-its title matches           3.55
-size of its page           -1.38
+its page has a name         1.37
+only its title matches      5.06
+its title matches           3.41
+size of its page           -1.36
 """
 _SPARE_BUDGETS = 3  # of a page's best passages that are kept for the choice among pages
 _NEARBY = 3  # passages on each side
