@@ -2171,7 +2171,8 @@ class _Outline:
             return True
         if sum(_first_class(box.attrs) == "answer" for box in self.boxes if "answer" in box.attrs) > 1:
             return True
-        if self._is_all_posts(prose):
+        is_article = re.search("Article|BlogPosting", types) or self.meta.get("og:type") == "article"
+        if not is_article and self._is_all_posts(prose):
             return True
         large = [box for box in self.groups if prose.share(box) > _LARGE_SHARES["prose"]]
         if self.headline >= 0 and self.texts[self.headline].endswith(_QUESTION_MARKS):
@@ -4200,7 +4201,10 @@ def _chances(shortlists: Sequence[_Shortlist]) -> list[list[float]]:
 # Excerpts: each page's shortlist in; verbatim excerpts that share one budget out
 # ======================================================================================================================
 
-_ON_SUBJECT = 0.6  # the share of the question's words that a page on its subject has in its title or best passage
+# The share of the question's words that a page on its subject has in its title or best passage. Where each page's
+# share of the budget has room for several passages, hearing one in vain costs little.
+_ON_SUBJECT = {"tight": 0.6, "roomy": 0.3}
+_ROOMY_CHARS = 1500
 _LENGTH_COST = 0.8  # the score that a passage loses for being e times as long
 _SIDE_MARGIN = 9.0  # side matter must score within this of the best passage
 _OPENING_SHARE = 0.6  # of each page's share of the budget, when the question is broad
@@ -4317,9 +4321,9 @@ def _by_worth(shortlists: Sequence[_Shortlist], chances: list[list[float]]) -> l
     return [offer[1:] for offer in sorted(offers, key=operator.itemgetter(0), reverse=True)]
 
 
-def _is_on_subject(shortlist: _Shortlist, best: _Candidate) -> bool:
-    stems = shortlist.question.stems
-    return len(stems & (best.terms | shortlist.title_terms)) >= _ON_SUBJECT * len(stems)
+def _is_on_subject(shortlist: _Shortlist, best: _Candidate, share: float) -> bool:
+    stems, bar = shortlist.question.stems, _ON_SUBJECT["roomy" if share > _ROOMY_CHARS else "tight"]
+    return len(stems & (best.terms | shortlist.title_terms)) >= bar * len(stems)
 
 
 def _excerpts(shortlists: Sequence[_Shortlist], budget: int) -> list[str]:
@@ -4335,7 +4339,7 @@ def _excerpts(shortlists: Sequence[_Shortlist], budget: int) -> list[str]:
     for source, shortlist in enumerate(shortlists):
         if is_broad:
             basket.add_opening(source, shortlist.opening, share * (_OPENING_SHARE if offers else 1))
-        if source in bests and _is_on_subject(shortlist, bests[source]):
+        if source in bests and _is_on_subject(shortlist, bests[source], share):
             basket.add(source, bests[source].passage, limit=2 * share)
     for source, candidate in offers:
         basket.add(source, candidate.passage)
