@@ -580,6 +580,48 @@ def _run_together(
         deadline.expire()
 
 
+class _Turns:
+    """Runs the tasks of many threads in turn, on one thread that lasts while any is waiting.
+
+    A lock would not bound their memory, because the allocator keeps what a thread frees for that thread.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.waiting: collections.deque[Callable[[], None]] = collections.deque()
+        self.is_working = False
+
+    def run(self, task: Callable[[], _T]) -> _T:
+        """What a task returns or raises. It runs under the caller's deadline."""
+        outcomes: list[_T | WebError] = []
+        deadline, finished = _deadline.get(), threading.Event()
+
+        def take_turn() -> None:
+            _deadline.set(deadline)
+            outcomes.append(deadline.error() if deadline.is_over else _outcome(task))
+            finished.set()
+
+        with self.lock:
+            if not self.is_working:
+                threading.Thread(target=self._work, name="ddg_search", daemon=True).start()
+                self.is_working = True
+            self.waiting.append(take_turn)
+        while not finished.wait(_POLL_SECONDS):
+            _check_time()
+        if isinstance(outcome := outcomes.pop(), WebError):
+            raise outcome
+        return outcome
+
+    def _work(self) -> None:
+        while True:
+            with self.lock:
+                self.is_working = bool(self.waiting)
+                if not self.waiting:
+                    return
+                take_turn = self.waiting.popleft()
+            take_turn()
+
+
 @contextlib.contextmanager
 def _holding(lock: threading.Semaphore) -> Iterator[None]:
     """Hold a lock, waiting for it no longer than the deadline allows."""
@@ -2297,84 +2339,84 @@ def _first_class(attrs: str) -> str:
 # A block's score is the sum of its features times their weights, and a positive score keeps it. It is scored
 # twice: first by itself, then with what the first round made of its surroundings. `make fit` rewrites the numbers.
 _BLOCK_WEIGHTS = """
-any block                  -0.12   -1.58
-very short                 -1.17   -0.49
-long                        0.76    0.28
+any block                  -0.12   -1.52
+very short                 -1.17   -0.53
+long                        0.76    0.30
 share of the text          -2.72   -0.84
-link text                  -1.58   -0.42
-linked heading              1.48    0.87
-ends a sentence             1.07    0.49
-ends in an ellipsis        -1.72   -0.69
-has a date                 -0.91   -0.29
-has separators             -1.50   -1.00
-all capitals               -1.93   -0.99
-occurs twice               -1.58   -0.98
-is the description          0.51    1.96
-is the headline            -2.64   -0.02
-before the headline        -1.69   -0.47
-prose since headline       -0.12   -0.63
-shares box with headline    1.01   -0.57
-position                   -2.05   -0.22
-before all prose           -1.29   -0.29
-after all prose            -0.91    0.33
-amount of page prose       -2.85   -0.72
-prose among siblings        3.15   -1.48
+link text                  -1.58   -0.47
+linked heading              1.48    0.93
+ends a sentence             1.07    0.48
+ends in an ellipsis        -1.72   -0.72
+has a date                 -0.91   -0.27
+has separators             -1.50   -1.01
+all capitals               -1.94   -0.98
+occurs twice               -1.59   -0.97
+is the description          0.51    1.84
+is the headline            -2.64    0.00
+before the headline        -1.69   -0.45
+prose since headline       -0.13   -0.63
+shares box with headline    1.03   -0.58
+position                   -2.03   -0.22
+before all prose           -1.29   -0.34
+after all prose            -0.92    0.33
+amount of page prose       -2.87   -0.68
+prose among siblings        3.15   -1.49
 one of many cards           2.43   -0.24
-outside named body         -3.55    0.56
-outside the json-ld        -1.89   -0.61
-outside own article        -3.97   -0.40
-outside main               -2.36   -0.61
-post in a thread            0.81   -0.78
-repeated in a thread       -1.30   -0.63
-below the best score        0.00   -1.92
-previous score              0.00    0.93
-next score                  0.00    0.93
-heads content               0.00    1.74
-content in region           0.00    1.08
-outside the core            0.00   -1.13
-inside the best box         0.00    2.33
-near the content's end      0.00   -1.50
-outside the story           0.00   -1.51
-nested in the story         0.00   -0.60
-short in a story            0.00   -1.23
-link in a story             0.00   -2.74
-score of lookalikes         0.00    2.28
-content in lookalikes       0.00    2.82
-inside another article     -2.92   -0.44
-wrapped in clutter         -1.28   -0.42
+outside named body         -3.58    0.53
+outside the json-ld        -1.89   -0.63
+outside own article        -4.22   -0.42
+outside main               -2.37   -0.65
+post in a thread            0.81   -0.79
+repeated in a thread       -1.31   -0.63
+below the best score        0.00   -1.89
+previous score              0.00    0.95
+next score                  0.00    0.96
+heads content               0.00    1.78
+content in region           0.00    1.13
+outside the core            0.00   -1.14
+inside the best box         0.00    2.13
+near the content's end      0.00   -1.49
+outside the story           0.00   -1.61
+nested in the story         0.00   -0.59
+short in a story            0.00   -1.21
+link in a story             0.00   -2.81
+score of lookalikes         0.00    2.32
+content in lookalikes       0.00    2.86
+inside another article     -2.94   -0.49
+wrapped in clutter         -1.32   -0.42
 is a paragraph              1.18    0.29
-is a heading                1.15    0.13
-is a list item              1.60    0.35
-is code                     0.87    0.88
-is a table                  0.64    0.68
-in footer                  -2.23   -0.53
-in header                  -0.85   -0.17
-in menu                    -2.03   -0.02
+is a heading                1.15    0.08
+is a list item              1.58    0.30
+is code                     0.87    0.86
+is a table                  0.63    0.68
+in footer                  -2.24   -0.54
+in header                  -0.85   -0.21
+in menu                    -2.03    0.03
 in sidebar                 -1.22    0.09
-in widget                  -1.36   -0.59
-in overlay                 -2.21   -0.47
-in consent                 -4.39   -1.21
-in small print             -3.00   -1.33
-in comments                -4.62    0.04
-in reviews                 -2.05   -0.67
-in related                 -0.98   -0.39
-in advertisement            1.64    0.25
+in widget                  -1.36   -0.77
+in overlay                 -2.21   -0.50
+in consent                 -4.37   -1.26
+in small print             -3.00   -1.31
+in comments                -4.26    0.12
+in reviews                 -2.07   -0.64
+in related                 -0.99   -0.38
+in advertisement            1.64    0.24
 in promotion               -1.24   -0.35
-in signup                  -2.43   -0.77
-in form                    -2.18   -0.87
-in sharing                 -1.87   -0.50
-in byline                  -1.62    0.20
+in signup                  -2.43   -0.76
+in form                    -2.20   -0.90
+in sharing                 -1.87   -0.49
+in byline                  -1.62    0.21
 in caption                 -2.60   -0.98
-in figure                  -0.58   -0.72
-in carousel                -0.97   -0.15
-in signature               -2.80   -1.88
-in quotation                1.34    1.25
-in post                    -0.97   -0.06
-in recipe                   2.73    1.46
+in figure                  -0.58   -0.73
+in carousel                -0.98   -0.13
+in signature               -2.79   -1.88
+in quotation                1.34    1.20
+in post                    -0.98   -0.05
+in recipe                   2.72    1.46
 in main                     1.49    0.53
-in article                  0.05   -0.20
-in list                     0.40    0.46
-under related              -1.04   -0.26
+in article                  0.05   -0.19
+in list                     0.42    0.45
+under related              -1.04   -0.25
 """
 _FIRST_ROUND, _SECOND_ROUND = _weights(_BLOCK_WEIGHTS, 0), _weights(_BLOCK_WEIGHTS, 1)
 _BODY_NAMES = r"(?i)(?:article|entry|post|story|blog|news|markdown|main)[-_]*(?:body|content|text)|rich-?text|\bprose"
@@ -2969,6 +3011,13 @@ def _close_fence(text: str) -> str:
     return text + "".join(f"\n{lacking}" for _, _, lacking in _code_spans(text) if lacking)
 
 
+def _without_fences(prose: str) -> str:
+    """Prose with a backslash before each line that would open a block of code."""
+    if "```" not in prose and "~~~" not in prose:
+        return prose
+    return re.sub(r"(?m)^( {0,8})(?=`{3,}[^`\n]*$|~~~)", r"\1\\", prose)
+
+
 def _backticks(code: str, at_least: int) -> str:
     return "`" * max([at_least, *(len(run) + 1 for run in re.findall("`+", code))])
 
@@ -3088,9 +3137,7 @@ class _Writer:
             return "#" * self.level + " " + text.replace("\n", " ")
         if block.kind == "dt" and " id=" in block.box.attrs:  # an entry in a reference heads its text
             return "#" * min(self.level + 1, 6) + " " + text.replace("\n", " ")
-        if "```" in text or "~~~" in text:
-            return re.sub(r"(?m)^(?=```[^`\n]*$|~~~)", r"\\", text)  # prose must not open a fence
-        return text
+        return _without_fences(text)
 
     def _cell_text(self, cell: _Cell) -> str:
         texts = []
@@ -3462,6 +3509,7 @@ def _document(body: bytes, content_type: str, url: str, style: _Style) -> _Docum
 def _content_alone(html: str | bytes, url: str, style: _Style) -> str:
     """The main content of a page, without the work of finding its side matter and dates."""
     text, codec = (html, "") if isinstance(html, str) else _decoded(bytes(html), "text/html")[:2]
+    url = url.partition("#")[0]  # only an excerpt starts at a place in the page
     content = _content_writer(*_read_html(text, url), url, style)[0].text()
     if codec:
         _check_encoding(content, codec, url)
@@ -3655,6 +3703,8 @@ class _Splitter:
         passages = [self._add(kind, start, end) for start, end in _watched(pieces) if self.text[start:end].strip()]
         for passage in passages:
             passage.paragraph = first
+            if kind != "part of code":  # a cut can leave backticks at the start of a line, without their partners
+                passage.text = _without_fences(passage.text)
         return passages
 
     def _introduction(self, unit: _Unit) -> int:
@@ -6116,10 +6166,11 @@ _STACK_EXCHANGE_SITES = (
 _GITHUB_FILE = r"(https?)://(?:www\.)?github\.com/([^/?#]+/[^/?#]+)/blob/([^?#]+)"
 _STACK_EXCHANGE_QUESTION = rf"(https?)://(?:www\.)?({_STACK_EXCHANGE_SITES})/(?:questions|q)/(\d+)"
 _REFUSALS = (403, 429, 503)
-_LARGE_BYTES = 2_000_000
-_LARGE_MARKS = 30_000  # tags and lines
-# Threads share one processor anyway, so large pages lose nothing by taking turns, and memory holds only one's parts.
-_LARGE_PAGES = threading.Semaphore(1)
+# Pages over each size take turns, so that memory holds only one's parts. That loses nothing, since threads share one
+# processor anyway, and a page never waits for a much larger one.
+_QUEUES = {2_000_000: _Turns(), 500_000: _Turns()}
+_MARK_BYTES = 64  # what a tag or a line counts for in that size
+_CHAR_BYTES = 4  # and a character of a page that is parsed already
 _WIKIMEDIA_REQUESTS = threading.Semaphore(3)  # at once, as it asks
 
 
@@ -6171,8 +6222,15 @@ def _alternative_reply(client: Client, url: str, when: str) -> _Reply | None:
     return None
 
 
-def _is_large(body: bytes) -> bool:
-    return len(body) > _LARGE_BYTES or sum(map(body.count, (b"<", b"\n", b"\r"))) > _LARGE_MARKS
+def _size_of(body: bytes) -> int:
+    return max(len(body), _MARK_BYTES * sum(map(body.count, (b"<", b"\n", b"\r"))))
+
+
+def _in_turn(size: int, task: Callable[[], _T]) -> _T:
+    for least, queue in _QUEUES.items():
+        if size > least:
+            return queue.run(task)
+    return task()
 
 
 def _chars_in(document: _Document) -> int:
@@ -6191,16 +6249,17 @@ class _Reader:
         address = [*_page_identity(url), url.partition(":")[0], url.partition("#")[2]]
         route = [client.allow_private, client.user_agent, client.proxy, client.ca_file]
         key = ["page", address, self.style, self.region, route]
-        with contextlib.ExitStack() as turn:
-            document = self.memory.get(key) or self._stored(key)
-            if not document:
-                document = self._download(url, turn)
-                self.memory.put(key, document, _chars_in(document))
-                if _chars_in(document) < _MAX_STORED_CHARS:
-                    client._cache.put(key, document)
-            elif _chars_in(document) > _LARGE_BYTES // 4:
-                turn.enter_context(_holding(_LARGE_PAGES))
+
+        def keep_and_use(document: _Document) -> _T:
+            self.memory.put(key, document, _chars_in(document))
+            if _chars_in(document) < _MAX_STORED_CHARS:
+                client._cache.put(key, document)
             return use(document)
+
+        document = self.memory.get(key) or self._stored(key)
+        if not document:
+            return self._download(url, keep_and_use)
+        return _in_turn(_CHAR_BYTES * _chars_in(document), functools.partial(use, document))
 
     def _stored(self, key: object) -> _Document | None:
         if not (stored := self.client._cache.get(key)):
@@ -6209,41 +6268,41 @@ class _Reader:
         _log("info", "%s: from the cache", _public_url(url))
         return _Document(url, title, date, modified, _Text(*text))
 
-    def _download(self, url: str, turn: contextlib.ExitStack) -> _Document:
+    def _download(self, url: str, use: Callable[[_Document], _T]) -> _T:
         if reply := _alternative_reply(self.client, url, "always"):
-            return self._parsed(reply, "", turn)
+            return self._parsed(reply, "", use)
         try:
-            return self._from_the_site(url, turn)
+            return self._from_the_site(url, use)
         except WebError as error:
             if error.status not in _REFUSALS and not isinstance(error, _WallError):
                 raise
             refusal = error
-        turn.close()
         try:
             reply = _alternative_reply(self.client, url, "if refused")
         except WebError as error:
             raise _reworded(error, f"{refusal}; the site's API failed too: {error}") from None
         if not reply:
             raise refusal
-        return self._parsed(reply, "", turn)
+        return self._parsed(reply, "", use)
 
-    def _from_the_site(self, url: str, turn: contextlib.ExitStack) -> _Document:
+    def _from_the_site(self, url: str, use: Callable[[_Document], _T]) -> _T:
         fetch = _Fetch(self.client._network, _own_headers(self.region))
         while True:
             with _holding(_WIKIMEDIA_REQUESTS) if _host_within(url, ["wikipedia.org"]) else contextlib.nullcontext():
                 reply = fetch.get(url)
             try:
-                return self._parsed(reply, url.partition("#")[2], turn)
+                return self._parsed(reply, url.partition("#")[2], use)
             except _RefreshError as refresh:
                 url = refresh.target
-                turn.close()
 
-    def _parsed(self, reply: _Reply, fragment: str, turn: contextlib.ExitStack) -> _Document:
-        """A reply's document. A large page first waits for its turn, which `turn` then holds."""
-        if _is_large(reply.body):
-            turn.enter_context(_holding(_LARGE_PAGES))
-        url = f"{reply.url}#{fragment}" if fragment else reply.url
-        return _document(reply.body, reply.content_type, url, self.style)._replace(url=reply.url)
+    def _parsed(self, reply: _Reply, fragment: str, use: Callable[[_Document], _T]) -> _T:
+        """What `use` makes of a reply's document. A large page waits for its turn."""
+
+        def parse_and_use() -> _T:
+            url = f"{reply.url}#{fragment}" if fragment else reply.url
+            return use(_document(reply.body, reply.content_type, url, self.style)._replace(url=reply.url))
+
+        return _in_turn(_size_of(reply.body), parse_and_use)
 
 
 # ======================================================================================================================

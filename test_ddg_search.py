@@ -826,9 +826,29 @@ class Limits(Case):
         self.wait_until(lambda: all(thread.name != "ddg_search" for thread in threading.enumerate()))
 
     def test_a_small_page_does_not_wait_for_large_ones(self):
-        with ddg._LARGE_PAGES:
-            self.assertIn(PROSE[0], self.read(reply(article()))["content"])
-            self.assert_unreadable("timed out", reply("<p>tea" * 40_000), timeout=0.1)
+        release = threading.Event()
+        self.addCleanup(release.set)
+        ddg._run_together([lambda: ddg._in_turn(ddg._MAX_BYTES, release.wait)], 0.05, None)
+        self.assertIn(PROSE[0], self.read(reply(article()))["content"])
+        self.assertIn(PROSE[0], self.read(reply(article(head=f"<!--{' ' * 600_000}-->")))["content"])
+        self.assert_unreadable("timed out", reply(article(head=f"<!--{' ' * 2_000_000}-->")), timeout=0.1)
+
+    def test_large_pages_share_one_thread_that_ends_with_them(self):
+        turns = ddg._Turns()
+
+        def first():
+            self.wait_until(lambda: len(turns.waiting) == 2)
+            return threading.current_thread()
+
+        def later(task):
+            self.wait_until(lambda: turns.is_working)
+            return turns.run(task)
+
+        tasks = [lambda: turns.run(first), lambda: later(lambda: 1 / 0), lambda: later(threading.current_thread)]
+        thread, failure, other_thread = ddg._run_together(tasks, 5, None)
+        self.assertIs(thread, other_thread)
+        self.assertIn("ZeroDivisionError", str(failure))
+        self.wait_until(lambda: not thread.is_alive())
 
 
 # ======================================================================================================================
@@ -1722,6 +1742,10 @@ class Documents(Case):
             excerpt = ddg.extract_article_content(f"{self.site.url}/page#{fragment}", 400, client=self.client())
             self.assertRegex(excerpt, rf"^\[…\]\n\n{re.escape(start)}")
 
+    def test_a_fragment_adds_nothing_to_the_main_content(self):
+        html = article().replace("</main>", '</main><div id="comments"><p>Try cooler water.</p></div>')
+        self.assertNotIn("cooler", ddg.extract_main_content(html, url="http://a.test/tea#comments"))
+
     def test_the_price_is_the_one_that_is_asked(self):
         prices = [{"price": 70, "priceType": "https://schema.org/ListPrice"}, {"price": 55, "priceCurrency": "GBP"}]
         nodes = [{"@type": "Product", "offers": {"@id": "#o"}}, {"@id": "#o", "priceSpecification": prices}]
@@ -1852,6 +1876,13 @@ class Passages(unittest.TestCase):
             ddg.select_passages(["# Green tea\n\n# Black tea\n\n# Oolong"], "", 29),
             ["# Green tea\n\n# Black tea\n\n[…]"],
         )
+
+    def test_a_cut_in_prose_opens_no_fence(self):
+        sentences = " ".join(filler(30))
+        for text in (f"```` steep({sentences} ````", f"{sentences} ~~~ is how to steep. {sentences}"):
+            (excerpt,) = ddg.select_passages([text], "steep", 300)
+            self.assertRegex(excerpt, r"\\(````|~~~) (is how to )?steep")
+            self.assertEqual(ddg._close_fence(excerpt), excerpt)
 
     def test_portions_keep_their_code_fenced(self):
         short, long = ("```py\n" + "".join(f"step({n})\n" for n in range(count)) + "```" for count in (12, 90))

@@ -92,6 +92,8 @@ def reach(folder):
 
 def limits(folder):
     shapes.measure()
+    print("With time to read them all")
+    shapes.measure(300, ["table", "side matter, astral", "just too small for the large queue"])
 
 
 def passages(folder):

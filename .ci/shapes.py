@@ -12,11 +12,15 @@ from answers import ddg, fixtures, site_in_a_process
 ELEMENTS, LINES, BYTES = ddg._MAX_ELEMENTS - 100, ddg._MAX_LINES - 100, ddg._MAX_BYTES - 1000
 
 
-def filled(piece, count, start=""):
+def filled(piece, count, start="", total=BYTES):
     """`count` pieces, each with as many words in place of its {} as keep the page under the size limit."""
     words = "tea cup, pot. " * 99_999
-    size = BYTES // count - len(piece.encode()) - 5
+    size = total // count - len(piece.encode()) - 5
     return start + "".join(piece.format(f"{n} {words[:size]}"[:size]) for n in range(count))
+
+
+def list_under(size):
+    return filled("<li>{}", size // ddg._MARK_BYTES - 100, "<h1>🍵</h1><ul>", size)
 
 
 SHAPES = {
@@ -28,6 +32,9 @@ SHAPES = {
     "inline marks": lambda: filled("<code>{}</code><sup>2</sup>", ELEMENTS // 2, "<p>"),
     "tabs": lambda: filled("<a role=tab href=#a>tea</a><div role=tabpanel hidden>{}</div>", ELEMENTS // 2),
     "side matter": lambda: filled("<p>{}</p><aside>tea</aside>", ELEMENTS // 2),
+    "side matter, astral": lambda: filled("<p>{}</p><aside>tea</aside>", ELEMENTS // 2, "<h1>🍵</h1>"),
+    "just too small for the large queue": lambda: list_under(max(ddg._QUEUES)),
+    "just too small for any queue": lambda: list_under(min(ddg._QUEUES)),
     "code": lambda: filled("{}\n", LINES, "<pre>"),
     "one paragraph": lambda: "<p>" + "te a. " * (BYTES // 6),
     "lines of text": lambda: filled("{}\n", LINES),
@@ -51,7 +58,7 @@ def try_shape(shape, url, timeout):
     while threading.active_count() > 1:
         time.sleep(0.01)
     print(
-        f"{shape:33} {17 - block.count('(snippet only)'):2} of 17 read in {returned - start:4.1f} s, "
+        f"{shape:34} {17 - block.count('(snippet only)'):2} of 17 read in {returned - start:4.1f} s, "
         f"work ended {time.monotonic() - returned:.2f} s later, "
         f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024} MB, "
         f"small page {'read' if 'Steep it' in block else 'LOST'}",
