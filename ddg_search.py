@@ -3986,56 +3986,56 @@ class _Question:
 # `make fit` rewrites the numbers. "Asked" words are those of the question that the page's title lacks, since the
 # subject's name chooses the page and not the passage.
 _PASSAGE_WEIGHTS = """
-match                       1.04
-asked words                 0.77
-asked beside the best      -0.20
-whole words                -0.46
+match                       1.10
+asked words                 0.82
+asked beside the best      -0.21
+whole words                -0.47
 pairs of words              0.37
-related words               4.68
-match with headings        -1.96
-asked with headings         2.16
-asked in its heading        1.61
+related words               4.67
+match with headings        -2.00
+asked with headings         2.13
+asked in its heading        1.57
 match before it             1.39
-match after it              0.66
-match nearby                2.00
-match in its paragraph      0.92
-words with headings         1.07
-its last sentence           0.53
-asked of side matter       -1.26
-its rarest word             0.67
+match after it              0.64
+match nearby                2.03
+match in its paragraph      0.89
+words with headings         1.08
+its last sentence           0.54
+asked of side matter       -1.29
+its rarest word             0.68
 is side matter             -1.86
 place in the page          -0.21
-is a whole table            0.99
-short lines                 0.79
-ends in a question         -1.37
+is a whole table            0.98
+short lines                 0.80
+ends in a question         -1.38
 has a number                0.28
-opens the page             -2.15
-opens a section             0.30
-is prose at the side        0.66
-gives a price               2.75
+opens the page             -2.17
+opens a section             0.31
+is prose at the side        0.71
+gives a price               2.74
 gives a number              2.24
 gives a share               3.32
-gives a date                2.12
-gives a duration            2.90
+gives a date                2.13
+gives a duration            2.89
 gives a contact             2.00
 gives a place               1.62
 gives opening hours         0.49
-gives an author             1.12
-gives code                  2.95
-gives a table               2.28
+gives an author             1.10
+gives code                  2.94
+gives a table               2.27
 gives ingredients           6.70
 gives a measure             2.03
 gives a reason              1.62
-gives a name                0.43
-gives a definition          0.60
-gives a rating              3.83
-match among all pages       3.64
-its page matches            6.04
+gives a name                0.54
+gives a definition          0.59
+gives a rating              3.85
+match among all pages       3.60
+its page matches            6.08
 its page has the words      2.02
 its page has a name         1.37
 only its title matches      5.06
-its title matches           3.41
-size of its page           -1.36
+its title matches           3.44
+size of its page           -1.37
 """
 _SPARE_BUDGETS = 3  # of a page's best passages that are kept for the choice among pages
 _NEARBY = 3  # passages on each side
