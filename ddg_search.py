@@ -1441,9 +1441,8 @@ def _tabs(page: _Parsed, panels: list[_Box]) -> list[_Tab]:
         for element, pieces in labels:
             label = _one_line("".join(pieces)[:1000])
             is_tab = _is_named(element, _TAB_NAMES) or _is_in_tab_strip(run.box)
-            if (is_tab or _references(element.attrs) or "click" in element.attrs) and 0 < len(
-                label
-            ) <= _MAX_LABEL_CHARS:
+            is_control = is_tab or _references(element.attrs) or "click" in element.attrs
+            if is_control and 0 < len(label) <= _MAX_LABEL_CHARS:
                 tabs.append(_Tab(place, element, label))
     return tabs
 
@@ -2136,11 +2135,8 @@ def _name_clues(name: str) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=4096)
 def _element_clues(tag: str, attrs: str) -> frozenset[str]:
-    if (
-        tag in _HEADINGS
-        or tag in ("dt", "p")
-        or (tag == "section" and "class=" not in attrs and "comments" not in attrs)
-    ):
+    is_plain_section = tag == "section" and "class=" not in attrs and "comments" not in attrs
+    if is_plain_section or tag in _HEADINGS or tag in ("dt", "p"):
         attrs = attrs.replace(" id=", " ")  # such an id is for links to the text, and names its subject
     clues = [_CLUES[f"<{tag}>"]] if f"<{tag}>" in _CLUES else []
     for name in " ".join(_NAMING.findall(attrs)).split():
@@ -2676,7 +2672,7 @@ def _introduces(outline: _Outline, index: int) -> bool:
 
 
 def _keep_introductions(outline: _Outline, keep: list[bool]) -> None:
-    """A list without its "Cons", or a definition without its term, would say something else."""
+    """The first rule again: a list without its "Cons", or a definition without its term, would say something else."""
     for index in _watched(range(len(keep) - 2, keep.index(True), -1)):
         if keep[index + 1] and not keep[index]:
             keep[index] = _introduces(outline, index)
@@ -3868,9 +3864,8 @@ _CUES = {
         r"(?:\n- [^\n]{0,30}(?:[\d½¼¾⅓] ?(?:cups?|g|ml|oz|lbs?|t[ab]\w*|ts?p|tea\w*|Tb\w*)\b)(?:.*\n){0,4}?.*){2}",
     ),
 }
-_COMMON_CUES = frozenset(
-    ("a number", "a date", "code", "a table", "a reason", "a name", "a definition")
-)  # which alone do not let side matter in
+# These alone do not let side matter in.
+_COMMON_CUES = frozenset(("a number", "a date", "code", "a table", "a reason", "a name", "a definition"))
 # Everyday words, and the labels that pages use for the same thing.
 _RELATED_WORDS = """
     price cost pricing fee charge pay | cheap cheapest budget affordable free | discount sale save coupon deal
