@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-DATA ?= $(error set DATA to the folder of benchmark data; see "Develop" in README.md)
+DATA ?= $(error set DATA to the folder of benchmark data; see "Measurements" in README.md)
 # Tools for maintainers go into .venv; the product and its tests need none of them.
 tools = test -x $(BIN)/pip || $(PYTHON) -m venv .venv; $(BIN)/pip install --quiet --disable-pip-version-check $(1)
 
@@ -35,7 +35,7 @@ floor: ## fail if quality on a sample of the benchmark data has fallen: DATA=fol
 	$(PYTHON) .ci/floor.py "$(DATA)"
 
 bench: ## quality and speed beside the peers: DATA=folder [PARTS="speed passages"]
-	@$(call tools,trafilatura==2.4.0 onnxruntime tokenizers huggingface_hub)
+	@$(call tools,trafilatura==2.4.0 onnxruntime 'tokenizers==1.*' huggingface_hub)
 	$(BIN)/python .ci/bench.py "$(DATA)" $(PARTS)
 
 fit: ## cross-validate both tables of weights, and rewrite them: DATA=folder

@@ -99,11 +99,11 @@ def load_embedder():
     import numpy as np
     import onnxruntime
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer, Truncation
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(PEER_MODEL, "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(256)
+    settings = Tokenizer.from_file(hf_hub_download(PEER_MODEL, "tokenizer.json"))
+    settings.padding, settings.truncation = None, Truncation(max_length=256)
+    tokenizer = settings.compile()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # idle threads spin, which would count against it
     model = onnxruntime.InferenceSession(hf_hub_download(PEER_MODEL, "onnx/model_quantized.onnx"), options)

@@ -12,7 +12,7 @@ from test_ddg_search import Site, plain_environment  # noqa: E402
 with Site() as site:
     site.serve_tea()
     env = {**plain_environment(), "DDG_SEARCH_ENDPOINT": site.url + "/html/", "DDG_SEARCH_ALLOW_PRIVATE": "1"}
-    for args in (["green", "tea"], ["--prompt", "--max-chars", "750", "-n", "2", "How long should I steep green tea?"]):
+    for args in (["green", "tea"], ["--prompt", "--max-chars", "850", "-n", "2", "How long should I steep green tea?"]):
         print("$ python -m ddg_search", shlex.join(args), flush=True)
         subprocess.run([sys.executable, "-m", "ddg_search", *args], cwd=ROOT, env=env, check=True)
     print("$ make live", flush=True)
