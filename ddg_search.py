@@ -1886,7 +1886,7 @@ def _icon_cell(runs: list[_Run]) -> _Cell:
 
 def _grid(rows: list[list[_Box]], cells: Mapping[_Box, _Cell]) -> list[list[_Cell]]:
     """Rows of equal length, a spanning cell repeated in each of its places; none if that is far too much."""
-    sizes = {box: sum(len(block.text) for block in cell) + 1 for box, cell in cells.items()}
+    sizes = {box: _length(cell) + 1 for box, cell in cells.items()}
     allowance = 2000 + 4 * sum(sizes.values()) + 10 * len(sizes)
     places: list[dict[int, _Cell]] = [{} for _ in rows]
     for y, row in enumerate(rows):
@@ -6333,6 +6333,7 @@ _TOOLS: dict[str, tuple[str, dict[str, tuple[str, str]]]] = {
         },
     ),
 }
+_UNKNOWN_TOOL = f"unknown tool; there are {' and '.join(_TOOLS)}"
 
 
 def _describe_tool(name: str) -> dict[str, Any]:
@@ -6351,9 +6352,13 @@ def _describe_tool(name: str) -> dict[str, Any]:
     return {"name": name, "description": description, "parameters": schema}
 
 
+def _is_a_tool(name: object) -> bool:
+    return isinstance(name, str) and name in _TOOLS
+
+
 def _checked_arguments(tool: str, given: object) -> dict[str, Any]:
-    if tool not in list(_TOOLS):
-        raise ValueError(f"unknown tool; there are {' and '.join(_TOOLS)}")
+    if not _is_a_tool(tool):
+        raise ValueError(_UNKNOWN_TOOL)
     try:
         given = json.loads(given) if isinstance(given, (str, bytes)) else given or {}
     except (ValueError, RecursionError):
@@ -6627,7 +6632,7 @@ class Research:
     ) -> list[_Entry]:
         """Read the pages and number them. Two addresses that lead to one page make one entry."""
         room = _room(frame, [_Entry(1, lead.source, None) for lead in leads], max_chars)
-        questions = {lead.question: _Question(lead.question) for lead in leads}
+        questions = {text: _Question(text) for text in {lead.question for lead in leads}}
         jobs = [(lead.url, functools.partial(_shortlisted, lead, questions[lead.question], room)) for lead in leads]
         entries: dict[int, _Entry] = {}
         for lead, outcome in zip(leads, self._read(jobs, cancel)):
@@ -7011,8 +7016,8 @@ class _MCPServer:
             answer(_response(identifier, error=dict(zip(("code", "message", "data"), error.args))))
 
     def _start_call(self, identifier: str | int, params: dict[str, Any], answer: _Answer) -> None:
-        if params.get("name") not in list(_TOOLS):
-            raise _ProtocolError(_INVALID_PARAMS, f"unknown tool; there are {' and '.join(_TOOLS)}")
+        if not _is_a_tool(params.get("name")):
+            raise _ProtocolError(_INVALID_PARAMS, _UNKNOWN_TOOL)
         if identifier in self.calls or len(self.calls) >= _MAX_CALLS:
             raise _ProtocolError(_INVALID_REQUEST, f"that id is in use, or {_MAX_CALLS} calls are running")
         self.calls[identifier] = threading.Event()
